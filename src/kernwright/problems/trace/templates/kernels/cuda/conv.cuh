@@ -1,73 +1,96 @@
 // A short causal convolution of each channel by itself, with an optional bias and SiLU.
-// The channels come last. A thread slides over a few tokens of eight channels.
+// The channels come last. A thread slides over a few tokens of a few channels.
 #pragma once
 
 #include "vectors.cuh"
 
 namespace ops {
 
-struct ConvArguments {
-  const uint4 *x, *weight, *bias;
-  uint4* output;
-  int sequences, length, runs;  // A sequence has `runs` runs of tokens.
+// Divides numbers under 2^31 in two instructions, where a division would delay every load.
+struct Divisor {
+  unsigned value, factor;
+  int shift = 31;
+
+  explicit Divisor(unsigned divisor) : value(divisor) {
+    while (1u << (shift - 31) < value) ++shift;
+    factor = static_cast<unsigned>(((uint64_t{1} << shift) + value - 1) / value);
+  }
+  __device__ unsigned quotient(unsigned n) const { return uint64_t{n} * factor >> shift; }
 };
 
-template <typename Form, int Tokens>
-__global__ void conv_kernel(const ConvArguments call) {
-  constexpr int kRow = Form::kWidth / kVector, kTaps = Form::kTaps, kEarlier = kTaps - 1;
+template <typename Word>
+struct ConvArguments {
+  const Word *x, *weight, *bias;
+  Word* output;
+  int sequences, length;
+  Divisor runs;  // Of tokens, in a sequence.
+};
+
+template <typename Form, typename Word, int Tokens>
+__global__ void conv_kernel(const ConvArguments<Word> call) {
+  constexpr int kChannels = kValuesIn<Word>, kRow = Form::kWidth / kChannels;
+  constexpr int kTaps = Form::kTaps, kEarlier = kTaps - 1;
   const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
-  const unsigned column = thread % kRow, run = thread / kRow, sequence = run / call.runs;
+  const unsigned column = thread % kRow, run = thread / kRow, sequence = call.runs.quotient(run);
   if (sequence >= call.sequences) return;
-  const int first = run % call.runs * Tokens;
+  const int first = (run - sequence * call.runs.value) * Tokens;
   const int64_t at = (int64_t{sequence} * call.length + first) * kRow + column;
 
-  uint4 window[kEarlier + Tokens] = {};
+  Word window[kEarlier + Tokens] = {}, weights[kTaps];
 #pragma unroll
   for (int i = -kEarlier; i < Tokens; ++i) {
-    if (first + i >= 0 && first + i < call.length) window[kEarlier + i] = call.x[at + i * kRow];
+    const bool inside = i < 0 ? first + i >= 0 : i == 0 || first + i < call.length;
+    if (inside) window[kEarlier + i] = call.x[at + i * kRow];
   }
-  Floats weights[kTaps];
 #pragma unroll
-  for (int i = 0; i < kTaps; ++i) weights[i] = widen(call.weight[column * kTaps + i]);
-  const Floats bias = widen(Form::kBias == kAbsent ? uint4{} : call.bias[column]);
+  for (int i = 0; i < kTaps; ++i) weights[i] = (call.weight + column * kTaps)[i];
+  const Word bias = Form::kBias == kAbsent ? Word{} : call.bias[column];
+  ptx::finish_issuing_loads();
 
 #pragma unroll
   for (int token = 0; token < Tokens; ++token) {
-    Floats total = bias;
+    auto total = widen(bias);
 #pragma unroll
     for (int tap = 0; tap < kTaps; ++tap) {
-      const Floats x = widen(window[token + tap]);
+      const auto x = widen(window[token + tap]);
 #pragma unroll
-      for (int j = 0; j < kVector; ++j) {
+      for (int j = 0; j < kChannels; ++j) {
         const int place = j * kTaps + tap;
-        total.at[j] += x.at[j] * weights[place / kVector].at[place % kVector];
+        total.at[j] += x.at[j] * widen(weights[place / kChannels]).at[place % kChannels];
       }
     }
 #pragma unroll
     for (float& value : total.at) value = Form::kSilu ? silu(value) : value;
-    if (first + token < call.length) call.output[at + token * kRow] = narrow(total);
+    if (token == 0 || first + token < call.length) call.output[at + token * kRow] = narrow(total);
   }
+}
+
+template <typename Form, typename Word, int Tokens>
+int launch_conv(kw_context* ctx) {
+  const kw_input& x = ctx->inputs[Form::kX];
+  Word* result = output<Word>(ctx, 0, x.count);
+  if (x.count == 0) return 0;
+  const int length = static_cast<int>(x.shape[x.rank - 2]);
+  const ConvArguments<Word> call{input<Word>(ctx, Form::kX),
+                                 input<Word>(ctx, Form::kWeight),
+                                 input<Word>(ctx, Form::kBias),
+                                 result,
+                                 static_cast<int>(x.count / Form::kWidth / length),
+                                 length,
+                                 Divisor((length + Tokens - 1) / Tokens)};
+  const int64_t runs = int64_t{call.sequences} * call.runs.value;
+  return launch(ctx, conv_kernel<Form, Word, Tokens>, runs * (Form::kWidth / kValuesIn<Word>),
+                kw_knob(ctx, "threads", 128), call);
 }
 
 template <typename Form>
 int conv(kw_context* ctx) {
-  const kw_input& x = ctx->inputs[Form::kX];
-  uint4* result = output(ctx, 0, x.count);
-  if (x.count == 0) return 0;
-  const int length = static_cast<int>(x.shape[x.rank - 2]);
-  const int each = thickness(ctx, x.count / kVector), tokens = each == 1 ? 1 : each == 2 ? 4 : 8;
-  const ConvArguments call{input(ctx, Form::kX),
-                           input(ctx, Form::kWeight),
-                           input(ctx, Form::kBias),
-                           result,
-                           static_cast<int>(x.count / Form::kWidth / length),
-                           length,
-                           (length + tokens - 1) / tokens};
-  const auto kernel = tokens == 1   ? conv_kernel<Form, 1>
-                      : tokens == 4 ? conv_kernel<Form, 4>
-                                    : conv_kernel<Form, 8>;
-  const int64_t threads = int64_t{call.sequences} * call.runs * (Form::kWidth / kVector);
-  return launch(ctx, kernel, threads, kw_knob(ctx, "threads", 128), call);
+  const int64_t count = ctx->inputs[Form::kX].count;
+  if (is_tiny(ctx, count)) return launch_conv<Form, Pair, 2>(ctx);
+  const int each = thickness(ctx, count / kVector);
+  return each == 1   ? launch_conv<Form, uint4, 2>(ctx)
+         : each == 2 ? launch_conv<Form, uint4, 4>(ctx)
+                     : launch_conv<Form, uint4, 8>(ctx);
 }
 
 }  // namespace ops

@@ -88,22 +88,23 @@ struct Gates {
 // What raw gates need to know of their head.
 template <typename Form>
 struct HeadGates {
-  float a_log = 0.0f, dt_bias = 0.0f;
+  typename Form::ALog a_log{};
+  typename Form::DtBias dt_bias{};
 
   __device__ HeadGates(const Call<Form>& call, int head) {
     if constexpr (Call<Form>::kRawGates) {
-      a_log = static_cast<float>(call.a_log[head]);
-      dt_bias = static_cast<float>(call.dt_bias[head]);
+      a_log = call.a_log[head];
+      dt_bias = call.dt_bias[head];
     }
   }
 
   __device__ Gates activate(float decay, float beta) const {
     if constexpr (!Call<Form>::kRawGates) return {decay * kLog2E, beta};
-    const float x = decay + dt_bias;
+    const float x = decay + static_cast<float>(dt_bias);
     const float tail = ptx::exp2(-fabsf(x) * kLog2E);
     // 1 + tail would round a weak decay away, and over thousands of tokens that adds up.
     const float log1p = tail < 0.01f ? tail * (1.0f - 0.5f * tail) : __logf(1.0f + tail);
-    const float rate = ptx::exp2(a_log * kLog2E) * kLog2E;
+    const float rate = ptx::exp2(static_cast<float>(a_log) * kLog2E) * kLog2E;
     return {-rate * (fmaxf(x, 0.0f) + log1p), __fdividef(1.0f, 1.0f + ptx::exp2(-beta * kLog2E))};
   }
 };

@@ -15,8 +15,11 @@ __device__ inline float row_sum(float x) {
   return x;
 }
 
-__device__ inline float4 load_four(const bf16* source) {
-  const uint2 x = *reinterpret_cast<const uint2*>(source);
+__device__ inline uint2 load_four(const bf16* source) {
+  return *reinterpret_cast<const uint2*>(source);
+}
+
+__device__ inline float4 widen(uint2 x) {
   return {low_half(x.x), high_half(x.x), low_half(x.y), high_half(x.y)};
 }
 
@@ -30,12 +33,20 @@ __device__ inline int64_t matrix_of(const Call<Form>& call, unsigned pair) {
   return slot * Form::kValueHeads + pair % Form::kValueHeads;
 }
 
+// A token's gates as they are stored: converting one would wait for its load.
 template <typename Form>
-__device__ inline Gates gates_of(const Call<Form>& call, unsigned pair, unsigned head) {
-  const HeadGates<Form> of_head(call, head);
-  return of_head.activate(static_cast<float>(call.decay[pair]),
-                          static_cast<float>(call.beta[pair]));
-}
+struct StoredGates {
+  HeadGates<Form> of_head;
+  typename Form::Decay decay;
+  typename Form::Beta beta;
+
+  __device__ StoredGates(const Call<Form>& call, unsigned pair)
+      : of_head(call, pair % Form::kValueHeads), decay(call.decay[pair]), beta(call.beta[pair]) {}
+
+  __device__ Gates activate() const {
+    return of_head.activate(static_cast<float>(decay), static_cast<float>(beta));
+  }
+};
 
 // The rule, in terms of sums over the old state and the raw q and k. The output is
 // α S q + (k · q) u, so its sums need not wait for the new state.
@@ -77,17 +88,27 @@ __global__ void decode_kernel(const Call<Form> call) {
   const int64_t key = int64_t{pair / (Form::kValueHeads / Form::kKeyHeads)} * kDim + lane * 4;
 
   float4 s[kParts], k[kParts], q[kParts];
+  uint2 stored_k[kParts], stored_q[kParts];
 #pragma unroll
   for (int i = 0; i < kParts; ++i) {
     s[i] = matrix < 0 ? float4{} : reinterpret_cast<const float4*>(call.state + at)[i * Lanes];
-    k[i] = load_four(call.k + key + i * Lanes * 4);
-    q[i] = load_four(call.q + key + i * Lanes * 4);
+    stored_k[i] = load_four(call.k + key + i * Lanes * 4);
+    stored_q[i] = load_four(call.q + key + i * Lanes * 4);
   }
-  const float v = static_cast<float>(call.v[row]);
-  const Step<Form> step(gates_of(call, pair, pair % Form::kValueHeads), call.scale,
+  const bf16 v = call.v[row];
+  const StoredGates<Form> gates(call, pair);
+  ptx::finish_issuing_loads();
+
+#pragma unroll
+  for (int i = 0; i < kParts; ++i) {
+    k[i] = widen(stored_k[i]);
+    q[i] = widen(stored_q[i]);
+  }
+  const Step<Form> step(gates.activate(), call.scale,
                         Form::kNormalize ? row_sum<Lanes>(dot(k, k)) : 1.0f,
                         Form::kNormalize ? row_sum<Lanes>(dot(q, q)) : 1.0f);
-  const float u = step.update(v, row_sum<Lanes>(dot(s, k))), decay = step.decay;
+  const float u = step.update(static_cast<float>(v), row_sum<Lanes>(dot(s, k)));
+  const float decay = step.decay;
   const float output = step.output(row_sum<Lanes>(dot(s, q)), row_sum<Lanes>(dot(k, q)), u);
 #pragma unroll
   for (int i = 0; i < kParts && matrix >= 0; ++i) {
@@ -130,7 +151,7 @@ __device__ inline ColumnSums sum_over_keys(ColumnSums own) {
 template <typename Form>
 __global__ void key_first_decode_kernel(const Call<Form> call) {
   constexpr int kSlabs = kDim / 4 / kColumnLanes;
-  const unsigned pair = blockIdx.x / kSlabs, head = pair % Form::kValueHeads;
+  const unsigned pair = blockIdx.x / kSlabs;
   const unsigned column = (blockIdx.x % kSlabs * kColumnLanes + threadIdx.x % kColumnLanes) * 4;
   const unsigned first_key = threadIdx.x / kColumnLanes * kOwnKeys;
   const int64_t matrix = matrix_of(call, pair), at = (matrix * kDim + first_key) * kDim + column;
@@ -142,14 +163,18 @@ __global__ void key_first_decode_kernel(const Call<Form> call) {
     four(s[i]) =
         matrix < 0 ? float4{} : *reinterpret_cast<const float4*>(call.state + at + i * kDim);
   }
-#pragma unroll
-  for (int i = 0; i < kOwnKeys; i += 4) {
-    four(k + i) = load_four(call.k + key + i);
-    four(q + i) = load_four(call.q + key + i);
-  }
-  four(v) = load_four(call.v + int64_t{pair} * kDim + column);
-  const Gates gates = gates_of(call, pair, head);
+  const uint4 stored_k = *reinterpret_cast<const uint4*>(call.k + key);
+  const uint4 stored_q = *reinterpret_cast<const uint4*>(call.q + key);
+  const uint2 stored_v = load_four(call.v + int64_t{pair} * kDim + column);
+  const StoredGates<Form> stored_gates(call, pair);
+  ptx::finish_issuing_loads();
 
+  four(k) = widen({stored_k.x, stored_k.y});
+  four(k + 4) = widen({stored_k.z, stored_k.w});
+  four(q) = widen({stored_q.x, stored_q.y});
+  four(q + 4) = widen({stored_q.z, stored_q.w});
+  four(v) = widen(stored_v);
+  const Gates gates = stored_gates.activate();
   ColumnSums sums{};
 #pragma unroll
   for (int i = 0; i < kOwnKeys; ++i) {

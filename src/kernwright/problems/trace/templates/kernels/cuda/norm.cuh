@@ -60,6 +60,7 @@ __global__ void __launch_bounds__(Plan::kBlock) norm_kernel(const NormArguments 
     if constexpr (Form::kGate != kAbsent) other[i] = call.gate[first + i * Plan::kLanes];
     weight[i] = call.weight[lane + i * Plan::kLanes];
   }
+  ptx::finish_issuing_loads();
 
   Floats values[Plan::kEach];
   float squares = 0.0f;

@@ -75,6 +75,10 @@ __device__ inline float reciprocal(float x) {
   return y;
 }
 
+// To save registers, the assembler moves loads down to their first use, and a thread then waits for
+// memory several times over. It moves nothing past a profiler event, which has no other effect.
+__device__ inline void finish_issuing_loads() { asm volatile("pmevent 0;" ::: "memory"); }
+
 // Starts copying 16 bytes, or writing 16 zeros without reading anything.
 __device__ inline void copy_async(void* shared, const void* global, bool read) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),

@@ -1,8 +1,11 @@
-// What the kernels that memory bounds share. Every access is a vector of eight bf16 values.
+// What the kernels that memory bounds share. An access is a vector of eight bf16 values.
 //
 // Each kernel comes in a thin form, which spreads a small input over many threads, and a thick one,
-// which keeps more loads in flight and spends fewer instructions on addresses.
+// which keeps more loads in flight and spends fewer instructions on addresses. On the smallest
+// inputs a thread's own instructions decide the time, so it may take only a pair of values.
 #pragma once
+
+#include <cstring>
 
 #include "kernwright.h"
 #include "ptx.cuh"
@@ -11,25 +14,39 @@ namespace ops {
 
 constexpr int kAbsent = -1;
 constexpr int kWarp = 32;
-constexpr int kVector = 8;
 
-struct Floats {
-  float at[kVector];
+using Pair = uint32_t;
+
+template <typename Word>
+constexpr int kValuesIn = sizeof(Word) / sizeof(ptx::bf16);
+constexpr int kVector = kValuesIn<uint4>;
+
+template <typename Word>
+struct FloatsOf {
+  float at[kValuesIn<Word>];
 };
+using Floats = FloatsOf<uint4>;
 
-__device__ inline Floats widen(uint4 raw) {
-  const uint32_t pairs[] = {raw.x, raw.y, raw.z, raw.w};
-  Floats wide;
+template <typename Word>
+__device__ inline FloatsOf<Word> widen(Word raw) {
+  Pair pairs[kValuesIn<Word> / 2];
+  memcpy(pairs, &raw, sizeof raw);
+  FloatsOf<Word> wide;
 #pragma unroll
-  for (int i = 0; i < kVector; ++i) {
+  for (int i = 0; i < kValuesIn<Word>; ++i) {
     wide.at[i] = __uint_as_float(i % 2 ? pairs[i / 2] & 0xffff0000u : pairs[i / 2] << 16);
   }
   return wide;
 }
 
-__device__ inline uint4 narrow(const Floats& x) {
-  return {ptx::pack(x.at[0], x.at[1]), ptx::pack(x.at[2], x.at[3]), ptx::pack(x.at[4], x.at[5]),
-          ptx::pack(x.at[6], x.at[7])};
+template <typename Word>
+__device__ inline Word narrow(const FloatsOf<Word>& x) {
+  Pair pairs[kValuesIn<Word> / 2];
+#pragma unroll
+  for (int i = 0; i < kValuesIn<Word>; i += 2) pairs[i / 2] = ptx::pack(x.at[i], x.at[i + 1]);
+  Word raw;
+  memcpy(&raw, pairs, sizeof raw);
+  return raw;
 }
 
 // A full division would cost more than all the rest of these kernels.
@@ -42,13 +59,20 @@ const T* input(kw_context* ctx, int slot) {
   return slot == kAbsent ? nullptr : static_cast<const T*>(ctx->inputs[slot].data);
 }
 
-inline uint4* output(kw_context* ctx, int slot, int64_t count) {
-  return static_cast<uint4*>(ctx->output(ctx, slot, count));
+template <typename T = uint4>
+T* output(kw_context* ctx, int slot, int64_t count) {
+  return static_cast<T*>(ctx->output(ctx, slot, count));
+}
+
+constexpr int kBusyThreads = 768;  // On each multiprocessor.
+
+// Whether the device has a thread to spare for each pair of values.
+inline bool is_tiny(kw_context* ctx, int64_t values) {
+  return values / kValuesIn<Pair> <= ctx->processors * kBusyThreads;
 }
 
 // The most vectors for each thread, up to the knob, that leave the device full.
 inline int thickness(kw_context* ctx, int64_t vectors) {
-  constexpr int kBusyThreads = 768;
   int chosen = static_cast<int>(kw_knob(ctx, "thickness", 2));
   while (chosen > 1 && vectors < int64_t{chosen} * ctx->processors * kBusyThreads) chosen /= 2;
   return chosen;
