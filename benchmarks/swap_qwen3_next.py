@@ -63,11 +63,11 @@ def generate(model: Any, tokens: int) -> tuple[Any, float, float]:
     return torch.cat(logits, 1).float().cpu().numpy(), prefilled - start, step_ms
 
 
-def float32_logits(model: Any, tokens: int) -> Any:
-    """From the same weights, with Transformers' own PyTorch code for GDN."""
+def plain_logits(model: Any, tokens: int) -> Any:
+    """With Transformers' own PyTorch code for GDN."""
     plain = {name: inspect.unwrap(getattr(modeling_qwen3_next, name)) for name in GDN_FUNCTIONS}
     with mock.patch.multiple(modeling_qwen3_next, **plain):
-        return generate(copy.deepcopy(model).float(), tokens)[0]
+        return generate(model, tokens)[0]
 
 
 def runs_fla() -> bool:
@@ -100,9 +100,11 @@ def compare(model: Any, dataset: Path, tokens: int) -> bool:
     print(f"Logits: {fault or TOLERANCE.describe()}")
     error, largest = largest_errors(actual, expected)[0], abs(expected).max()
     print(f"They differ by at most {error:.3g}, and the largest is {largest:.3g}")
-    # Every bf16 layer rounds, so this shows how much of that difference is the model's own noise.
-    exact = float32_logits(model, tokens)
-    for name, logits in (("FLA", expected), ("swapped", actual)):
+    # Every bf16 layer rounds, so these show how much of that difference is the model's own noise.
+    plain = plain_logits(model, tokens)
+    print(f"The same test of Transformers' code: {TOLERANCE.mismatch(plain, expected) or 'passed'}")
+    exact = plain_logits(copy.deepcopy(model).float(), tokens)
+    for name, logits in (("FLA", expected), ("swapped", actual), ("Transformers' code", plain)):
         share = np.linalg.norm(logits - exact) / np.linalg.norm(exact)
         worst = abs(logits - exact).max()
         print(f"From the float32 model, {name}: {share:.2%} RMS, and at most {worst:.3g}")
