@@ -67,6 +67,15 @@ def test_only_judged_sizes_and_scalars_are_covered(norm, tokens, options, nearby
     assert reason in only_reason(swap) if reason else swap.hits == 1
 
 
+@pytest.mark.parametrize(("declaration", "rank"), [("", 2), ("run.any_leading_axes = [0]", 3)])
+def test_leading_axes_are_folded_unless_the_kernel_takes_them(ops, norm, declaration, rank):
+    accept(DATA, NORM, norm_kernel(f"assert x.dim() == {rank}; return {FORMULA}\n{declaration}"))
+    expected = norm.forward(x := torch.randn(2, 3, 32))
+    with kernwright.swap(DATA) as swap:
+        torch.testing.assert_close(norm.forward(x), expected)
+    assert swap.hits == 1, swap.counts()
+
+
 def test_other_types_and_gradients_fall_back(ops, norm):
     accept(DATA, NORM, norm_kernel(f"return {FORMULA}"))
     with kernwright.swap(DATA) as swap:

@@ -81,11 +81,17 @@ class Kernel:
             return call
         return lambda *inputs: list(map(torch.Tensor.reshape, call(*inputs), shapes))
 
+    def takes_split_axes(self, slot: int) -> bool:
+        """Whether this input may come with its first axis split, which spares a call a view."""
+        return self.is_native or slot in getattr(self._entry()[0], "any_leading_axes", ())
+
+    def _entry(self) -> tuple[Function, Function | None]:
+        description = self.candidate.model_dump(exclude={"sources"})
+        return find_entry(description | {"path": str(self._path)})
+
     def _bind_python(self, forms: list[tuple[Shape, Any]], place: Any) -> Function:
         candidate = self.candidate
-        entry, setup = find_entry(
-            candidate.model_dump(exclude={"sources"}) | {"path": str(self._path)}
-        )
+        entry, setup = self._entry()
         keywords: dict[str, Any] = dict(candidate.params)
         if callable(setup):
             keywords["state"] = setup(*[None] * len(self.definition.inputs), **keywords)

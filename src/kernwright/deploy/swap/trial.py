@@ -21,6 +21,14 @@ from kernwright.deploy.hooks.config import Mapping
 from kernwright.deploy.swap import race
 from kernwright.deploy.swap.catalog import Choice
 
+# One frame from a call's inputs to its result, because a swapped call has microseconds to spend.
+_ADAPTED = """
+def _adapted(_values):
+    [{outputs}] = _kernel({arguments})
+    {steps}
+    return ({result})
+"""
+
 
 @dataclass(frozen=True)
 class Call:
@@ -64,25 +72,20 @@ class Trial:
             outputs = present_outputs(mapping, outputs_of(self._theirs()))
             self._require_known_result(outputs)
             self._expected = self._arrays(list(outputs.values()))
-        compute = self._adapted(list(outputs.values()))
+        compute, serve = self._adapted(outputs)
         with self._restoring():
             first = compute(call.values)
             self._require_right(first)
             # The judge copies each result away, so it cannot tell if the next one overwrites it.
             if {x.data_ptr() for x in first} & {x.data_ptr() for x in compute(call.values)}:
                 raise Unfit("the kernel returns the same memory each time")
-        names = {"torch": torch, **dict.fromkeys(mapping.outputs), **self._form.options}
-        returns = eval(f"lambda {', '.join(outputs)}: ({mapping.returns})", names)
 
-        def serve(values: tuple[Any, ...]) -> Any:
-            return returns(*compute(values))
-
-        def ours() -> Any:
+        def ours(function: Function = compute) -> Any:
             values = call.reader.read(*call.args, **call.kwargs)[1]
-            return all(all_visible(values[slot]) for slot in self._masks) and compute(values)
+            return all(all_visible(values[slot]) for slot in self._masks) and function(values)
 
         with self._restoring():
-            faster = race.wins(lambda: returns(*ours()), self._theirs, self._form.device)
+            faster = race.wins(lambda: ours(serve), self._theirs, self._form.device)
             graph = self._why_not_in_graphs(ours) if self._form.device.type == "cuda" else None
         return Outcome(serve, None if faster else "the original is as fast", graph)
 
@@ -127,26 +130,28 @@ class Trial:
         if fault := self._choice.comparator.mismatch({}, self._arrays(outputs), self._expected):
             raise Unfit(f"the kernel and the original differ beyond the tolerance: {fault}")
 
-    def _adapted(self, expected: Sequence[Any]) -> Function:
-        """From `values` to outputs with the original's shapes and strides, by the fewest steps."""
-        form, slots = self._form, list(self._inputs)
-        shapes = [tuple(tensor.shape) for tensor in expected]
-        names = {"kernel": self._choice.kernel.bind(form.axes, form.scalars, form.device, shapes)}
-        arguments = [
-            f"values[{slots.index(name)}]{self._adapter(name)}" for name in self._definition.inputs
-        ]
-        compute: Function = eval(f"lambda values: kernel({', '.join(arguments)})", names)
+    def _adapted(self, expected: dict[str, Any]) -> tuple[Function, Function]:
+        """From `values` to the outputs, and to the original's result, by the fewest steps."""
+        form, mapping, kernel = self._form, self._call.mapping, self._choice.kernel
+        shapes = [tuple(x.shape) for x in expected.values()] if kernel.is_native else None
+        names = {"torch": torch, **dict.fromkeys(mapping.outputs), **form.options}
+        names["_kernel"] = kernel.bind(form.axes, form.scalars, form.device, shapes)
+        outputs, slots = ", ".join(expected), list(self._inputs)
+        arguments = ", ".join(
+            f"_values[{slots.index(name)}]{self._adapter(name)}" for name in self._definition.inputs
+        )
+
+        def define(steps: str, result: str) -> Function:
+            parts = {"outputs": outputs, "arguments": arguments, "steps": steps, "result": result}
+            exec(_ADAPTED.format(**parts), names)
+            function: Function = names["_adapted"]
+            return function
+
         with self._restoring():
-            plain = compute(self._call.values)
-        strides = [
-            None if _same_layout(x, y) else y.stride() for x, y in zip(plain, expected, strict=True)
-        ]
-        if not any(strides):
-            return compute
-        return lambda values: [
-            output.new_empty_strided(output.shape, stride).copy_(output) if stride else output
-            for output, stride in zip(compute(values), strides, strict=True)
-        ]
+            plain = define("", f"[{outputs}]")(self._call.values)
+        pairs = zip(expected, plain, expected.values(), strict=True)
+        steps = "; ".join(step for pair in pairs for step in _output_steps(*pair))
+        return define(steps, f"[{outputs}]"), define(steps, str(mapping.returns))
 
     def _adapter(self, name: str) -> str:
         """The method calls, as source, that give an input the form that the kernel takes."""
@@ -155,9 +160,10 @@ class Trial:
         tensor, shape = self._inputs[name], self._definition.shape(name, self._form.axes)
         if name in self._definition.in_place and not tensor.is_contiguous():
             raise Unfit(f"{name} is updated in place and is not contiguous")
-        needs_view = tensor.shape != shape and not self._choice.kernel.is_native
+        slot = list(self._definition.inputs).index(name)
+        needs_view = tensor.shape != shape and not self._choice.kernel.takes_split_axes(slot)
         copy = "" if tensor.is_contiguous() else ".contiguous()"
-        return f"{copy}.view({', '.join(map(str, shape)) or ()})" if needs_view else copy
+        return f"{copy}.view({_sizes(shape)})" if needs_view else copy
 
     def _why_not_in_graphs(self, ours: race.Call) -> str | None:
         if race.waits_for_gpu(ours):
@@ -174,6 +180,20 @@ class Trial:
             return None
         theirs, _result = race.graph_of(self._theirs)
         return None if race.graph_wins(graph, theirs) else "the original is as fast in a CUDA graph"
+
+
+def _output_steps(name: str, ours: Any, theirs: Any) -> Iterator[str]:
+    """The statements, as source, that give an output the original's shape and strides."""
+    shape = tuple(theirs.shape)
+    if ours.shape != shape:
+        yield f"{name} = {name}.reshape({_sizes(shape)})"
+    if not _same_layout(ours.reshape(shape), theirs):
+        yield f"{name} = {name}.new_empty_strided({shape}, {theirs.stride()}).copy_({name})"
+
+
+def _sizes(shape: Sequence[int]) -> str:
+    """PyTorch reads separate numbers twice as fast as a tuple."""
+    return ", ".join(map(str, shape)) or "()"
 
 
 def _same_layout(ours: Any, theirs: Any) -> bool:

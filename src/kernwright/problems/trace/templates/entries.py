@@ -12,6 +12,8 @@ from kernwright.problems.trace.templates.signature import Match
 
 KERNELS = Path(__file__).parent / "kernels"
 ABSENT = -1
+ROW_ROLES = {"norm": ("x", "residual", "gate"), "silu_mul": ("x", "up"), "gemm": ("a",)}
+"""The inputs that a Triton kernel reads as rows, whatever their leading axes."""
 
 Choices = Mapping[str, tuple[int, ...]]
 Member = bool | int | float | str
@@ -47,6 +49,8 @@ def triton_candidate(match: Match, argument_count: int) -> Candidate:
         "        **knobs,",
         "    )",
     ]
+    if rows := [slot for slot, role in roles.items() if role in ROW_ROLES.get(match.operator, ())]:
+        lines += ["", "", f"run.any_leading_axes = {sorted(rows)}"]
     sources = _read("triton", f"{match.operator}.py")
     return Candidate(
         name=f"triton_{match.operator}",
