@@ -21,6 +21,7 @@ import kernwright
 from kernwright.deploy.hooks.calls import Reader
 from kernwright.deploy.hooks.config import read_hooks
 from kernwright.deploy.swap.kernels import Kernel
+from kernwright.deploy.swap.shortcuts import Shortcuts
 from kernwright.problems.trace.dataset import Dataset
 from kernwright.problems.trace.results import winners
 from kernwright.problems.trace.solutions import candidate_of
@@ -70,10 +71,14 @@ def measure(root: Path, device: str) -> None:
             raise SystemExit("\n".join(swap.counts().lines()))
         report("Fallen back", lambda: norm.forward(longer), lambda: original(norm, longer))
     (gdn,) = read_hooks(["transformers"], ["gdn_decode"])
-    read, q = Reader(gdn, original).read, x.view(1, 1, 1, -1)
+    shortcuts = Shortcuts(gdn, reader := Reader(gdn, original))
+    q, k, v, g, beta, state = (x.view(1, 1, 1, -1) for _ in range(6))
+    shortcuts.add(*reader.read(q, k, v, g=g, beta=beta, initial_state=state)[1:], route=True)
+    if not shortcuts.find(q, k, v, g=g, beta=beta, initial_state=state)[0]:
+        raise SystemExit("This PyTorch has no guards for the shortcuts.")
     report(
         "Recognising a GDN call, which has six tensors",
-        lambda: hash(read(q, q, q, g=x, beta=x, initial_state=q)[0]),
+        lambda: shortcuts.find(q, k, v, g=g, beta=beta, initial_state=state),
         lambda: None,
     )
 

@@ -14,6 +14,7 @@ from support.hooked_programs import accept, capturing, python_kernel  # noqa: E4
 import kernwright  # noqa: E402
 from kernwright.deploy import hooks  # noqa: E402
 from kernwright.deploy.swap.comparison import difference  # noqa: E402
+from kernwright.deploy.swap.dispatch import Dispatcher  # noqa: E402
 
 DATA, NORM = Path("data"), "norm_hidden32_f32"
 FORMULA = "x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * weight"
@@ -69,11 +70,63 @@ def test_only_judged_sizes_and_scalars_are_covered(norm, tokens, options, nearby
 
 @pytest.mark.parametrize(("declaration", "rank"), [("", 2), ("run.any_leading_axes = [0]", 3)])
 def test_leading_axes_are_folded_unless_the_kernel_takes_them(ops, norm, declaration, rank):
-    accept(DATA, NORM, norm_kernel(f"assert x.dim() == {rank}; return {FORMULA}\n{declaration}"))
+    source = f"def run(x, weight, eps, rank):\n    assert x.dim() == rank; return {FORMULA}\n"
+    kernel = python_kernel(source + declaration)
+    accept(DATA, NORM, kernel.model_copy(update={"params": {"rank": rank}}))
     expected = norm.forward(x := torch.randn(2, 3, 32))
     with kernwright.swap(DATA) as swap:
         torch.testing.assert_close(norm.forward(x), expected)
     assert swap.hits == 1, swap.counts()
+
+
+def test_a_shortcut_takes_only_its_own_kind_of_call(ops, norm, monkeypatch):
+    accept(DATA, NORM)
+    original, x = ops.Norm.forward, torch.randn(2, 32)
+    with kernwright.swap(DATA) as swap:
+        for _ in range(2):
+            norm.forward(x)
+        with monkeypatch.context() as patch:
+            patch.setattr(Dispatcher, "_look_up", None)
+            torch.testing.assert_close(norm.forward(x + 1), original(norm, x + 1))
+        for other, eps in (x.double(), 1e-6), (torch.randn(32, 2).T, 1e-6), (x, 0.5):
+            torch.testing.assert_close(norm.forward(other, eps), original(norm, other, eps))
+        with torch.enable_grad():
+            assert norm.forward(x).grad_fn is not None
+        norm.weight.data = norm.weight.data.double()
+        assert norm.forward(x).dtype == torch.float64
+    assert (swap.hits, swap.fallbacks) == (4, 4)
+
+
+def test_a_kernel_that_fails_later_is_dropped(norm):
+    accept(DATA, NORM, norm_kernel(f"assert x.any(); return {FORMULA}"))
+    with kernwright.swap(DATA) as swap:
+        for fill in (1.0, 1.0, 1.0, 0.0, 1.0):
+            norm.forward(torch.full((2, 32), fill))
+    assert (swap.hits, swap.fallbacks) == (3, 2)
+
+
+def test_a_kernel_that_had_no_working_baseline_is_raced_all_the_same(norm):
+    accept(DATA, NORM, norm_kernel(f"return {FORMULA}"), has_baseline=False)
+    with kernwright.swap(DATA) as swap:
+        norm.forward(torch.randn(2, 32))
+    assert swap.hits == 1, swap.counts()
+
+
+@pytest.mark.parametrize(
+    ("original", "kernel", "hits"), [(1.075, 1, 1), (1.125, 1, 0), (1.075, 0.925, 0)]
+)
+def test_the_reference_decides_where_the_original_rounds_coarsely(
+    ops, norm, original, kernel, hits
+):
+    config = DATA / f"kernwright/acceptance/{NORM}.toml"
+    config.write_text(config.read_text() + "\n[tolerance]\nrtol = 0.05\n")
+    accept(DATA, NORM, norm_kernel(f"return {kernel} * {FORMULA}"))
+    exact = ops.Norm.forward
+    ops.Norm.forward = lambda self, x, eps=1e-6: original * exact(self, x, eps)
+    with kernwright.swap(DATA) as swap:
+        norm.forward(torch.randn(2, 32))
+    assert swap.hits == hits, swap.counts()
+    assert hits or "differ beyond the tolerance" in only_reason(swap)
 
 
 def test_other_types_and_gradients_fall_back(ops, norm):

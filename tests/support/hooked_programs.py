@@ -68,7 +68,7 @@ def python_kernel(source):
     )
 
 
-def accept(root, definition, candidate=None, kind="cpu", hardware=None):
+def accept(root, definition, candidate=None, kind="cpu", hardware=None, has_baseline=True):
     """Publishes a kernel, by default the first template, under a made-up verdict."""
     problem, device = TraceProblem(Dataset(root), definition), open_target(kind).device
     if candidate is None:
@@ -76,6 +76,7 @@ def accept(root, definition, candidate=None, kind="cpu", hardware=None):
         candidate = template.instantiate(template.guesses[0])
     timing = Timing(samples_us=(1,), latency_us=1, wall_us=1, setup_us=0, scratch_bytes=0)
     figures = {"kernel": timing, "baseline": timing, "speedup": 1, "speedup_interval": (0.9, 1.1)}
+    figures = figures if has_baseline else {"kernel": timing}
     verdict = Verdict(
         status=Status.PASSED,
         message="Made up for a test.",

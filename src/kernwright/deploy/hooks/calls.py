@@ -60,21 +60,24 @@ class Reader:
             slot if item.shape is None else _TENSOR_KEY.format(slot)
             for slot, (_, item) in zip(slots, inputs, strict=True)
         )
+        self.parameters = mapping.parameters or _parameters_of(function, names)
+        self.names = dict(names)
+        """What the parameter list and the hook's expressions may refer to."""
         source = _READER.format(
-            parameters=mapping.parameters or _parameters_of(function, names),
+            parameters=self.parameters,
             when=mapping.when,
-            slots=_listed(slots),
-            values=_listed([item.value or name for name, item in inputs]),
-            options=_listed(list(mapping.options.values())),
-            key=_listed(list(keys)),
-            outputs=_listed([item.value for item in mapping.outputs.values()]),
+            slots=listed(slots),
+            values=listed([item.value or name for name, item in inputs]),
+            options=listed(list(mapping.options.values())),
+            key=listed(list(keys)),
+            outputs=listed([item.value for item in mapping.outputs.values()]),
         )
         exec(compile(source, f"<hook {mapping.name}>", "exec"), names)
         self.read: Function = names["read"]
         self.outputs: Function = names["outputs"]
 
 
-def _listed(expressions: Sequence[str]) -> str:
+def listed(expressions: Sequence[str]) -> str:
     return "".join(f"({expression}), " for expression in expressions)
 
 
@@ -123,7 +126,7 @@ class Form:
         return form
 
     def add_tensor(self, name: str, tensor: Any, shape: Sequence[str]) -> None:
-        if type(tensor) not in PLAIN_TENSORS or tensor.layout != torch.strided or tensor.is_nested:
+        if not is_plain(tensor):
             raise Unfit(f"{name} is not a plain, dense tensor")
         self.device = self.device or tensor.device
         if tensor.device != self.device or self.device.type not in ("cpu", "cuda"):
@@ -136,6 +139,10 @@ class Form:
         for axis, size in zip(axis_names(shape), folded_shape(name, tensor, shape), strict=True):
             if self.axes.setdefault(axis, size) != size:
                 raise Unfit(f"{name} disagrees with another tensor on the axis {axis}")
+
+
+def is_plain(tensor: Any) -> bool:
+    return type(tensor) in PLAIN_TENSORS and tensor.layout == torch.strided and not tensor.is_nested
 
 
 def present_inputs(mapping: Mapping, values: Sequence[Any]) -> dict[str, Any]:

@@ -2,8 +2,10 @@
 
 import math
 import threading
+from collections.abc import Callable
 from collections.abc import Mapping as Sizes
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -17,8 +19,8 @@ from kernwright.deploy.swap.kernels import Kernel
 from kernwright.problems.trace.comparators import Comparator, comparator_for
 from kernwright.problems.trace.dataset import Dataset
 from kernwright.problems.trace.format import Definition
-from kernwright.problems.trace.results import Winner, winners_among
-from kernwright.problems.trace.solutions import candidate_of
+from kernwright.problems.trace.results import kernels_among
+from kernwright.problems.trace.solutions import candidate_of, reference_of
 from kernwright.targets import open_target
 
 
@@ -27,6 +29,7 @@ class Choice:
     definition: Definition
     kernel: Kernel
     comparator: Comparator
+    reference: Callable[[], Kernel]
 
 
 class Catalog:
@@ -34,7 +37,7 @@ class Catalog:
         self._dataset, self._nearby = dataset, nearby
         self._traces = [found.record for found in dataset.traces()]
         self._devices: dict[Any, Device] = {}
-        self._winners: dict[tuple[str, str], list[Winner]] = {}
+        self._best: dict[tuple[str, str], dict[str, str]] = {}
         self._kernels: dict[tuple[str, Any], Kernel] = {}
         self._lock = threading.Lock()
         hooked = {name: d for name, d in dataset.definitions.items() if d.kernwright.hook}
@@ -67,9 +70,10 @@ class Catalog:
             if _describes(definition, form):
                 try:
                     with self._lock:
-                        return Choice(
-                            definition, self._kernel(definition, form), self._comparators[name]
-                        )
+                        kernel = self._kernel(definition, form)
+                    device = self._devices[form.device]
+                    reference = partial(Kernel, reference_of(definition), definition, device)
+                    return Choice(definition, kernel, self._comparators[name], reference)
                 except Unfit as unfit:
                     reason = str(unfit)
         raise Unfit(reason)
@@ -87,13 +91,12 @@ class Catalog:
 
     def _accepted(self, definition: Definition, form: Form, hardware: str) -> str:
         name = definition.name
-        if (name, hardware) not in self._winners:
-            table = winners_among(self._dataset, name, hardware, self._traces)
-            self._winners[name, hardware] = [row for row in table if row.kernel]
-        if not self._winners[name, hardware]:
+        if (name, hardware) not in self._best:
+            self._best[name, hardware] = kernels_among(self._dataset, name, hardware, self._traces)
+        if not (best := self._best[name, hardware]):
             raise Unfit(f"no kernel of {name} was accepted on {hardware}")
-        alike = {w.uuid for w in self._dataset.workloads(name) if scalars_of(w) == form.scalars}
-        rows = [row for row in self._winners[name, hardware] if row.workload in alike]
+        workloads = self._dataset.workloads(name)
+        rows = [row for row in workloads if row.uuid in best and scalars_of(row) == form.scalars]
         if not rows:
             raise Unfit(f"{name} was not judged with these scalars")
         nearest = min(rows, key=lambda row: _distance(row.axes, form.axes))
@@ -105,7 +108,7 @@ class Catalog:
         )
         if _distance(nearest.axes, form.axes) > 0 and not (self._nearby and is_within):
             raise Unfit(f"{name} was not judged at these sizes")
-        return str(nearest.kernel)
+        return best[nearest.uuid]
 
 
 def _mapping_of(definition: Definition) -> Mapping:

@@ -21,6 +21,7 @@ from kernwright.deploy.hooks.calls import (
 )
 from kernwright.deploy.hooks.config import Mapping
 from kernwright.deploy.swap.catalog import Catalog, Choice
+from kernwright.deploy.swap.shortcuts import Shortcuts
 from kernwright.deploy.swap.trial import Call, Outcome, Trial
 
 Route = Callable[[tuple[Any, ...], tuple[Any, ...], dict[str, Any]], Any]
@@ -55,27 +56,37 @@ class Dispatcher:
         self._catalog, self._mapping, self._original = catalog, mapping, original
         self._reader = Reader(mapping, original)
         self._routes: dict[Any, Route] = {}
+        self._shortcuts = Shortcuts(mapping, self._reader)
+        self._outside = self._fallback("the call is outside what the hook takes")
 
     def wrapper(self) -> Function:
-        original, read, routes = self._original, self._reader.read, self._routes
+        original, find = self._original, self._shortcuts.find
         is_compiling, is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
-        outside = self._fallback("the call is outside what the hook takes")
 
         def swapped(*args: Any, **kwargs: Any) -> Any:
             if is_compiling() or is_tracing() or _inside.active or not self.is_open:
                 return original(*args, **kwargs)
             try:
-                key, values, options = read(*args, **kwargs)
-                route = routes.get(key)
-            except Exception:  # As when `read` gave None, or an argument is not a tensor.
-                route, values = outside, ()
+                route, values = find(*args, **kwargs)
+            except Exception:  # As when an argument is not a tensor.
+                route = None
             if route is None:
-                route = self._decide(
-                    key, Call(self._mapping, self._reader, original, args, kwargs, values), options
-                )
+                route, values = self._look_up(args, kwargs)
             return route(values, args, kwargs)
 
         return swapped
+
+    def _look_up(self, args: Any, kwargs: Any) -> tuple[Route, tuple[Any, ...]]:
+        try:
+            key, values, options = self._reader.read(*args, **kwargs)
+            route = self._routes.get(key)
+        except Exception:  # As when `read` gave None, or an argument is not a tensor.
+            return self._outside, ()
+        if route is None:
+            call = Call(self._mapping, self._reader, self._original, args, kwargs, values)
+            return self._decide(key, call, options), values
+        self._shortcuts.add(values, options, route)
+        return route, values
 
     def _fallback(self, reason: str) -> Route:
         original, counts = self._original, self.fallbacks
@@ -173,6 +184,7 @@ class Dispatcher:
                 if choice.definition.in_place:  # It may have done half of the update.
                     raise
                 failure = self._routes[key] = self._fallback(_explained(error))
+                self._shortcuts.clear()
             else:
                 hits[name] += 1
                 return result

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
-from kernwright.core.problem import Arrays
+from kernwright.core.problem import Array, Arrays
 from kernwright.deploy.hooks.calls import (
     Form,
     Function,
@@ -120,15 +121,37 @@ class Trial:
         if types != {name: spec.dtype for name, spec in definition.outputs.items()}:
             raise Unfit("the original's outputs are not those of the definition")
 
-    def _arrays(self, outputs: Sequence[Any]) -> Arrays:
+    def _arrays(self, outputs: Sequence[Any], inputs: dict[str, Any] | None = None) -> Arrays:
         definition = self._definition
         tensors = dict(zip(definition.outputs, outputs, strict=True))
-        tensors |= {name: self._inputs[name] for name in definition.in_place}
+        tensors |= {name: (inputs or self._inputs)[name] for name in definition.in_place}
         return {n: to_numpy(t, definition.shape(n, self._form.axes)) for n, t in tensors.items()}
 
     def _require_right(self, outputs: Sequence[Any]) -> None:
-        if fault := self._choice.comparator.mismatch({}, self._arrays(outputs), self._expected):
+        ours = self._arrays(outputs)
+        fault = self._choice.comparator.mismatch({}, ours, self._expected)
+        if fault and not self._reference_sides_with(ours):
             raise Unfit(f"the kernel and the original differ beyond the tolerance: {fault}")
+
+    def _reference_sides_with(self, ours: Arrays) -> bool:
+        """The original may be the one that rounds too coarsely, as FLA's prefill does on a few
+        elements in a million. Within twice the tolerance, it still computes the definition."""
+        definition, form, mismatch = self._definition, self._form, self._choice.comparator.mismatch
+        inputs = [
+            form.scalars[name]
+            if name in form.scalars
+            else self._saved.get(name, self._inputs[name])
+            .clone(memory_format=torch.contiguous_format)
+            .view(definition.shape(name, form.axes))
+            for name in definition.inputs
+        ]
+        try:
+            outputs = self._choice.reference().bind(form.axes, form.scalars, form.device)(*inputs)
+            exact = self._arrays(outputs, dict(zip(definition.inputs, inputs, strict=True)))
+        except Exception:  # Such as too little memory. Then the original decides.
+            return False
+        halfway = {name: _halfway(self._expected[name], exact[name]) for name in exact}
+        return not (mismatch({}, ours, exact) or mismatch({}, halfway, exact))
 
     def _adapted(self, expected: dict[str, Any]) -> tuple[Function, Function]:
         """From `values` to the outputs, and to the original's result, by the fewest steps."""
@@ -180,6 +203,13 @@ class Trial:
             return None
         theirs, _result = race.graph_of(self._theirs)
         return None if race.graph_wins(graph, theirs) else "the original is as fast in a CUDA graph"
+
+
+def _halfway(array: Array, exact: Array) -> Array:
+    """It is within a tolerance of `exact` where `array` is within twice that. Integers stay."""
+    if array.dtype.kind in "biu":
+        return array
+    return (array.astype(np.float64) + exact.astype(np.float64)) / 2
 
 
 def _output_steps(name: str, ours: Any, theirs: Any) -> Iterator[str]:

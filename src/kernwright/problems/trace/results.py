@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -190,22 +190,52 @@ def accepted_workloads(
     return {uuid: trace for uuid, trace in latest.items() if trace}
 
 
+def _accepted_solutions(
+    dataset: Dataset, definition: str, hardware: str, traces: Iterable[Trace]
+) -> Iterator[list[Trace]]:
+    """A trace for each workload, of each solution that is accepted on all of them."""
+    own = [trace for trace in traces if trace.definition == definition]
+    uuids = [workload.uuid for workload in dataset.workloads(definition)]
+    for solution in dataset.solutions(definition).values():
+        latest = accepted_workloads(solution, hardware, own)
+        if all(uuid in latest for uuid in uuids):
+            yield [latest[uuid] for uuid in uuids]
+
+
 def winners_among(
     dataset: Dataset, definition: str, hardware: str, traces: Iterable[Trace]
 ) -> list[Winner]:
-    """A solution counts only if it is accepted on every workload."""
-    own = [trace for trace in traces if trace.definition == definition]
-    uuids = [workload.uuid for workload in dataset.workloads(definition)]
+    """A solution counts only if it is accepted, and timed beside a baseline, on every workload."""
     accepted: list[list[Winner]] = []
-    for solution in dataset.solutions(definition).values():
-        latest = accepted_workloads(solution, hardware, own)
-        rows = [row for uuid in uuids if uuid in latest and (row := _row(latest[uuid]))]
-        if len(rows) == len(uuids):
+    for latest in _accepted_solutions(dataset, definition, hardware, traces):
+        rows = [row for trace in latest if (row := _row(trace))]
+        if len(rows) == len(latest):
             accepted.append(rows)
     return [
         max(rivals, key=lambda row: (bool(row.solution), bool(row.kernel), row.speedup))
         for rivals in zip(*accepted, strict=True)
     ]
+
+
+def kernels_among(
+    dataset: Dataset, definition: str, hardware: str, traces: Sequence[Trace]
+) -> dict[str, str]:
+    """By workload, the best accepted solution besides the baseline, even if no baseline worked."""
+    table = winners_among(dataset, definition, hardware, traces)
+    if kernels := {row.workload: row.kernel for row in table if row.kernel}:
+        return kernels
+    alone = (
+        latest
+        for latest in _accepted_solutions(dataset, definition, hardware, traces)
+        if not all(map(_row, latest))
+    )
+    fastest = (min(rivals, key=_latency_ms) for rivals in zip(*alone, strict=True))
+    return {trace.workload.uuid: str(trace.solution) for trace in fastest}
+
+
+def _latency_ms(trace: Trace) -> float:
+    times = trace.evaluation and trace.evaluation.performance
+    return times.latency_ms if times else math.inf
 
 
 def _row(trace: Trace) -> Winner | None:

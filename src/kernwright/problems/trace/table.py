@@ -65,7 +65,8 @@ def table_of(
     sources = {"kw_table.py": adapter_source("kw_table.py")}
     for index, kernel in enumerate(kernels):
         sources |= {f"kernel_{index}/{path}": text for path, text in kernel.sources.items()}
-    places = _axis_places(definition)
+    needs_sizes = len(kernels) > 1 or kernels[0].destination_passing
+    places = _axis_places(definition) if needs_sizes else {}
     index_of = {kernel.id: index for index, kernel in enumerate(kernels)}
     settings = {
         "kernels": [_entry(f"kernel_{index}", kernel) for index, kernel in enumerate(kernels)],
@@ -81,7 +82,8 @@ def table_of(
         "from .kw_table import Table\n\n"
         f"_SETTINGS = {pprint.pformat(settings, width=88, sort_dicts=False)}\n"
         "_TABLE = Table(__package__, **_SETTINGS)\n\n\n"
-        f"def run({arguments}):\n    return _TABLE({arguments})\n"
+        f"def run({arguments}):\n    return _TABLE({arguments})\n\n\n"
+        "run.any_leading_axes = _TABLE.any_leading_axes\n"
     )
     return Candidate(
         name=name,

@@ -28,6 +28,11 @@ class Table:
         self._rows = rows
         self._outputs = outputs
         self._chosen: dict[tuple[int, ...], Callable[..., Any]] = {}
+        self.any_leading_axes: list[int] = []
+        """The inputs whose first axis may be split: none where sizes are read from them."""
+        if len(kernels) == 1 and not axes:
+            entry = getattr(self._kernels[0][1], kernels[0]["symbol"], None)
+            self.any_leading_axes = getattr(entry, "any_leading_axes", [])
 
     @staticmethod
     def _import(package: str, kernel: dict[str, Any]) -> Any:
