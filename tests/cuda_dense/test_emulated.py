@@ -20,9 +20,12 @@ from kernwright.problems.sparse.templates import cuda_dense
 
 SPMV_SETTINGS = [
     {"slices": 0, "threads": 32, "entries": 4},
-    {"slices": 0, "threads": 128, "entries": 8},
+    {"slices": 0, "threads": 128, "entries": 8, "stagger": 1},
     {"slices": 0, "threads": 32, "entries": 8, "window": 1},
     {"slices": 1, "threads": 64, "entries": 8},
+    {"strand": 1, "threads": 64},
+    {"strand": 2, "threads": 128, "stagger": 1},
+    {"strand": 6, "threads": 32},
 ]
 SPMM_SETTINGS = [
     (8, {"bundle": 1, "threads": 64, "steps": 4, "reorder": 0}),
@@ -45,6 +48,7 @@ def check(tmp_path_factory):
         # The second call finds the meeting slots as the first one left them.
         (y,) = kernel.run(kernel_inputs(a, x), setup=SETUP_INPUTS, knobs=knobs, calls=2)
         assert_product(a, x, y)
+        return kernel.scratch_bytes
 
     return run
 
@@ -82,6 +86,37 @@ def test_columns_too_far_apart_for_16_bits(check):
     a = from_rows([*near, range(0, 200_000, 150), [0, 65_535], [0, 65_536], *near], 200_000, rng)
     for knobs in SPMV_SETTINGS:
         check(a, dense(a, 1, rng), knobs)
+
+
+def test_columns_too_far_apart_for_24_bits(check):
+    rng, cols = np.random.default_rng(2), (1 << 24) + 70_000
+    rows = [[0, 70_000], *[[5]] * 300, [1, cols - 1], *[[cols - 9]] * 300, range(0, cols, 50_000)]
+    a = from_rows(rows, cols, rng)
+    check(a, dense(a, 1, rng, np.float32), {"threads": 32})
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    ("lengths", "cols"),
+    [([8] * 3000, 60_000), ([0, 1, 30, 2, 0] * 900 + [3000, 900], 5000), ([3] * 40_000, 60_000)],
+    ids=["even", "long and empty rows", "several waves"],
+)
+def test_panels(check, lengths, cols, dtype):
+    rng = np.random.default_rng(7)
+    a = scattered(lengths, cols, rng)
+    x = dense(a, 1, rng, dtype)
+    x[0] = np.inf
+    assert check(a, x, {"panels": 1}) != check(a, x, {}), "The memory is that of tiles."
+
+
+@pytest.mark.parametrize(
+    ("lengths", "cols"), [([4] * 50, 100), ([2] * 9000, 4_000_000), ([30_000, 1], 40_000)]
+)
+def test_panels_give_way_to_tiles(check, lengths, cols):
+    rng = np.random.default_rng(8)
+    a = scattered(lengths, cols, rng)
+    x = dense(a, 1, rng)
+    assert check(a, x, {"panels": 1}) == check(a, x, {})
 
 
 def test_an_infinity_reaches_only_the_rows_that_use_it(check):

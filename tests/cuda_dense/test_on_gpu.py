@@ -14,9 +14,10 @@ from kernwright.targets import open_target
 pytestmark = pytest.mark.gpu
 
 
-def judge_and_template(columns, dtype):
-    rng = np.random.default_rng(0)
-    matrix = sp.block_diag([make(rng) for make in EXAMPLES.values()], format="csr")
+def judge_and_template(columns, dtype, matrix=None):
+    if matrix is None:
+        rng = np.random.default_rng(0)
+        matrix = sp.block_diag([make(rng) for make in EXAMPLES.values()], format="csr")
     op = "spmv" if columns == 1 else "spmm"
     problem = matrix_problem(ProblemSpec(input="mix", op=op, columns=columns, dtype=dtype), matrix)
     target = open_target("cuda")
@@ -36,12 +37,25 @@ def test_every_choice_of_every_knob_passes(columns, dtype):
                 assert verdict.passed, (settings, verdict.message)
 
 
-@pytest.mark.parametrize("columns", [1, 24])
-def test_the_first_guess_is_clean_under_the_sanitizers(columns):
-    judge, template = judge_and_template(columns, "f64")
+def assert_clean(judge, candidate):
     with judge:
-        verdict = judge.judge(template.instantiate(template.guesses[0]), Effort.FINAL)
+        verdict = judge.judge(candidate, Effort.FINAL)
     assert verdict.passed, verdict.message
     for stage in "memory_check", "racecheck", "initcheck", "synccheck":
         if verdict.stages[stage].outcome == "skipped":
             pytest.skip(verdict.stages[stage].detail)
+
+
+@pytest.mark.parametrize("columns", [1, 24])
+def test_the_first_guess_is_clean_under_the_sanitizers(columns):
+    judge, template = judge_and_template(columns, "f64")
+    assert_clean(judge, template.instantiate(template.guesses[0]))
+
+
+@pytest.mark.parametrize("knob", ["stagger", "window", "panels"])
+def test_the_formats_of_large_matrices_are_clean_under_the_sanitizers(knob):
+    is_large = knob == "panels"  # They give way unless every multiprocessor gets full rounds.
+    matrix = sp.random_array((60_000, 60_000), density=1.3e-4, rng=0).tocsr() if is_large else None
+    judge, template = judge_and_template(1, "f64", matrix)
+    settings = template.guesses[0] | {"slices": 0, "strand": 0, "threads": 128, knob: 1}
+    assert_clean(judge, template.instantiate(settings))

@@ -12,9 +12,12 @@ Settings = dict[str, int]
 
 _VALUE_BYTES = {"f64": 8, "f32": 4}
 
-# The thresholds were fitted on an H200. A load is A's entries for each multiprocessor: a call is
-# bound by latency under the small loads, and by bandwidth from the streaming load on.
+# The thresholds were fitted on an H100 for SpMV, and on an H200 for SpMM. A load is A's entries for
+# each multiprocessor: a call is bound by latency under the small loads, and by bandwidth from the
+# streaming load on.
 _TINY_LOAD, _SMALL_LOAD, _MIDDLING_LOAD, _STREAMING_LOAD = 250, 500, 1600, 6000
+_STAGGERED_LOAD, _PADDED_LOAD, _PANEL_LOAD = 1000, 2200, 20_000
+_PANEL_SPAN = 1 << 17
 _SHORT_ROWS, _LONG_ROWS = 7, 12
 _SOME_OVERLAP, _HIGH_OVERLAP, _NEARLY_EQUAL = 0.3, 0.5, 0.8
 _EVEN_SPREAD = 0.2
@@ -53,8 +56,16 @@ class Kernel:
 
 SPMV = Kernel(
     "SpMV",
-    ("spmv.cu", "spmv_slices.cuh", "spmv_tiles.cuh"),
-    {"slices": (0, 1), "threads": (64, 128, 256, 512), "entries": (4, 8), "window": (0, 1)},
+    ("spmv.cu", *(f"spmv_{part}.cuh" for part in ("panels", "rows", "slices", "strands", "tiles"))),
+    {
+        "slices": (0, 1),
+        "panels": (0, 1),
+        "strand": (0, 1, 2, 4, 6, 8),
+        "threads": (64, 128, 256, 512),
+        "entries": (4, 8),
+        "stagger": (0, 1),
+        "window": (0, 1),
+    },
 )
 SPMM = Kernel(
     "SpMM",
@@ -88,21 +99,27 @@ def templates(features: MatrixFeatures, columns: int, device: Device, dtype: str
 
 def _vector_guesses(features: MatrixFeatures, load: float, value_bytes: int) -> list[Settings]:
     lengths = features.row_length
+    plain = dict.fromkeys(SPMV.choices, 0) | {"threads": 256, "entries": 4}
+    plain |= {"stagger": int(load >= _STAGGERED_LOAD)}
     # A tile that holds the longest row whole spares it the meetings between blocks.
-    threads = 512 if lengths.max > 512 else 128 if load < _TINY_LOAD else 256
-    tiles = {"slices": 0, "threads": threads, "entries": 4, "window": 0}
-    others = [tiles | {"threads": 256, "entries": 8}, tiles | {"threads": 128, "entries": 8}]
+    tiles = plain | {"threads": 512 if lengths.max > 512 else 256}
     if load < _STREAMING_LOAD:
-        return [tiles, *others, tiles | {"threads": 256 if threads == 128 else 128}]
+        strands = plain | {"strand": 1, "threads": 128 if load < _TINY_LOAD else 256}
+        others = [strands | {"stagger": 1 - plain["stagger"]}, strands | {"threads": 512}]
+        # Strands pad every row, and with many short rows those bytes outweigh their speed.
+        pads_much = load >= _PADDED_LOAD and lengths.mean < _LONG_ROWS
+        return [tiles, strands, *others] if pads_much else [strands, tiles, *others]
 
-    tiles |= {"threads": 256}
-    slices = tiles | {"slices": 1}
-    windows = tiles | {"entries": 8, "window": 1}
+    slices, windows = plain | {"slices": 1}, plain | {"entries": 8, "window": 1}
+    is_scattered = features.neighbour_overlap < _SOME_OVERLAP
+    panels = tiles | {"panels": 1}
     if lengths.std <= _EVEN_SPREAD * lengths.mean:
-        return [slices, tiles, slices | {"threads": 128}]
+        return [slices, tiles, panels if is_scattered else slices | {"threads": 128}]
     if features.row_span.p99 * value_bytes <= _WINDOW_BYTES:
-        return [windows, tiles] if features.neighbour_overlap < _SOME_OVERLAP else [tiles, windows]
-    return [tiles, *others]
+        return [windows, tiles] if is_scattered else [tiles, windows]
+    if load >= _PANEL_LOAD and is_scattered and features.row_span.median >= _PANEL_SPAN:
+        return [panels, tiles]
+    return [tiles, tiles | {"entries": 8}, panels]
 
 
 def _bundle(features: MatrixFeatures) -> int:

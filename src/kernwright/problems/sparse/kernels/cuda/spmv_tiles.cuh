@@ -1,132 +1,119 @@
 // SpMV for any matrix: tiles of equally many entries, summed by a segmented scan.
 //
 // A block takes one tile, and a thread a few consecutive entries of it. The addresses of all but
-// x follow from the thread's number, so a cold call waits for memory only twice. Columns are
-// 16-bit distances from the tile's least; tiles that span more come first and have 16 more bits.
-// Where columns scatter within a band, a tile can first copy its window of x to shared memory.
+// x follow from the thread's number. Columns are 16-bit distances from the warp's least; tiles that
+// span more come first, and have one or two more bytes for each. Where columns scatter within a
+// band, a tile can first copy its window of x to shared memory.
 #pragma once
 
-#include "dense_host.cuh"
+#include <array>
+
+#include "spmv_rows.cuh"
 
 namespace {
 
-constexpr int kMaxTileThreads = 1024;
-constexpr int kLowBits = 16;
+constexpr int kLowBits = 16, kMiddleBits = 8;
 constexpr int kSectorBytes = 32;           // The least that L2 delivers.
 constexpr int kMaxWindowBytes = 96 << 10;  // Every card since Ampere allows this.
 
-struct alignas(kWordBytes) TileHeader {
-  kw_index first_row, least_column;
-  Piece piece;  // Of the first row. Only a row longer than a tile is cut.
-};
-
-// What a thread must know about the rows that its entries belong to.
-struct RowMarks {
-  unsigned ends : 8;           // One bit for each entry that is the last of its row.
-  unsigned earlier_warps : 8;  // How many hold a part of the first row that ends here.
-  unsigned row : 16;           // That row, counted from the tile's first.
+// In whole words of x. A tile without one has no words.
+struct alignas(8) Window {
+  kw_index first_column, words;
 };
 
 struct Tiles {
-  const TileHeader* headers;
-  const int* windows;  // How much of x each tile copies to shared memory first, or 0.
-  const RowMarks* marks;
-  const kw_value* values;  // Interleaved by words, so that a warp's loads are contiguous.
-  const uint16_t *low_columns, *high_columns;  // Narrow tiles share one last tile of zeros.
-  ValueBits* slots;                            // One for each tile.
-  unsigned wide_tiles, prefetch_bytes;
+  const WarpHeader* headers;
+  const uint8_t* ends;
+  const kw_value* values;
+  const uint16_t* low_columns;
+  const uint8_t *middle_columns, *high_columns;
+  unsigned middle_tiles, high_tiles, prefetch_lines;
+  const Window* windows;
+  ValueBits* slots;  // One for each tile.
 };
 
-// The sum of `tail` over the lanes from the last one in which a row ends, up to this one.
-__device__ __forceinline__ kw_value scan_tails(kw_value tail, unsigned lanes_with_ends, int lane) {
-  const unsigned up_to_here = lanes_with_ends << (kWarp - 1 - lane);
-  const int reach = min(__clz(up_to_here), lane);
-#pragma unroll
-  for (int distance = 1; distance < kWarp; distance *= 2) {
-    const kw_value other = __shfl_up_sync(kAllLanes, tail, distance);
-    if (distance <= reach) tail += other;
+template <int kEntries, bool kAnyWide>
+struct TileColumns {
+  using Bytes = Pack<uint8_t, kEntries>;
+  Pack<uint16_t, kEntries> low;
+  Bytes middle = {}, high = {};
+
+  __device__ TileColumns(const Tiles& a, size_t first)
+      : low(load_once<decltype(low)>(a.low_columns + first)) {
+    if (kAnyWide && blockIdx.x < a.middle_tiles) middle = load_once<Bytes>(a.middle_columns + first);
+    if (kAnyWide && blockIdx.x < a.high_tiles) high = load_once<Bytes>(a.high_columns + first);
   }
-  return tail;
+
+  __device__ kw_index distance(int i) const {
+    return (high.at[i] << kMiddleBits | middle.at[i]) << kLowBits | low.at[i];
+  }
+};
+
+__device__ __forceinline__ void copy_window(kw_value* to, const kw_value* x, Window window) {
+#pragma unroll 4
+  for (int i = threadIdx.x; i < window.words; i += blockDim.x)
+    start_copy(reinterpret_cast<int4*>(to) + i, x + window.first_column + i * kValuesPerWord);
+  finish_copies();
+  __syncthreads();
 }
 
-template <int kEntries, bool kAnyWide, bool kAnyWindow>
-__global__ void __launch_bounds__(kMaxTileThreads)
+enum class Gather { kAtOnce, kStaggered, kWindows };
+
+template <int kEntries, bool kAnyWide, Gather kGather>
+__global__ void __launch_bounds__(kMaxThreads, kEntries == 4 ? 2 : 1)
     multiply_tiles(Tiles a, const kw_value* __restrict__ x, kw_value* __restrict__ y) {
-  using Values = Pack<kw_value, kValuesPerWord>;
-  using Columns = Pack<uint16_t, kEntries>;
-  __shared__ kw_value warp_tails[kMaxTileThreads / kWarp];
+  constexpr bool kWindows = kGather == Gather::kWindows;
+  const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x, warp = thread / kWarp;
+  const auto header = load_cached<WarpHeader>(a.headers + warp);
+  const auto window = kWindows ? load_cached<Window>(a.windows + blockIdx.x) : Window{};
+  const TileColumns<kEntries, kAnyWide> columns(a, size_t{thread} * kEntries);
+  const unsigned ends = __ldcs(a.ends + thread);
 
-  const size_t first_thread = size_t{blockIdx.x} * blockDim.x, thread = first_thread + threadIdx.x;
-  const auto header = load_cached<TileHeader>(a.headers + blockIdx.x);
-  const int window = kAnyWindow ? load_cached<int>(a.windows + blockIdx.x) : 0;
-  const auto low = load_once<Columns>(a.low_columns + thread * kEntries);
-  Columns high = {};
-  if (kAnyWide) {
-    const size_t tile = min(blockIdx.x, a.wide_tiles);
-    high = load_cached<Columns>(a.high_columns + (tile * blockDim.x + threadIdx.x) * kEntries);
-  }
-  const auto marks = load_once<RowMarks>(a.marks + thread);
-  Values values[kEntries / kValuesPerWord];
+  const auto column_of = [&](int i) { return header.least_column + columns.distance(i); };
+  const auto* values =
+      reinterpret_cast<const ValuePair*>(a.values + size_t{warp} * kWarp * kEntries) + thread % kWarp;
+  kw_value* staged = reinterpret_cast<kw_value*>(dynamic_shared);
+  Terms<kEntries> terms;
+  if (kWindows) terms.load_values(values);
+  if (window.words > 0) {
+    copy_window(staged, x, window);
+    const kw_value* near = staged + (header.least_column - window.first_column);
 #pragma unroll
-  for (int i = 0; i < kEntries / kValuesPerWord; ++i) {
-    values[i] = load_once<Values>(a.values + first_thread * kEntries +
-                                  (i * blockDim.x + threadIdx.x) * kValuesPerWord);
-  }
-  if (thread < a.prefetch_bytes) prefetch(x, a.prefetch_bytes, thread, gridDim.x * blockDim.x);
-
-  kw_value factors[kEntries];
-  if (window > 0) {
-    kw_value* staged = reinterpret_cast<kw_value*>(dynamic_shared);
-#pragma unroll 4
-    for (int i = threadIdx.x; i < window; i += blockDim.x)
-      start_copy(staged + i, x + header.least_column + i);
-    finish_copies();
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < kEntries; ++i) factors[i] = staged[low.at[i]];
+    for (int i = 0; i < kEntries; ++i) terms.factors[i] = near[columns.low.at[i]];
+    __syncthreads();  // The sums will take the window's place.
+  } else if (kWindows) {
+    terms.gather(x, column_of);
   } else {
-#pragma unroll
-    for (int i = 0; i < kEntries; ++i)
-      factors[i] =
-          load_cached<kw_value>(x + (header.least_column + (high.at[i] << kLowBits | low.at[i])));
-  }
-  finish_issuing_loads();
-  if (header.piece.index > 0 && threadIdx.x == 0) prefetch(a.slots + blockIdx.x);
-
-  // The first row that ends here may have begun in other threads; later ones are complete.
-  kw_value* to = pinned(y + header.first_row + marks.row);
-  kw_value head = 0, tail = 0;
-#pragma unroll
-  for (int i = 0; i < kEntries; ++i) {
-    const kw_value value = values[i / kValuesPerWord].at[i % kValuesPerWord];
-    if (!is_padding(value)) tail = fma(value, factors[i], tail);
-    const bool ends = marks.ends >> i & 1;
-    const int earlier_ends = __popc(marks.ends & ((1 << i) - 1));
-    if (ends && earlier_ends > 0) __stcg(to + earlier_ends, tail);
-    if (ends && earlier_ends == 0) head = tail;
-    if (ends) tail = 0;
+    terms.template load<kGather == Gather::kStaggered>(values, x, column_of, thread, a.prefetch_lines);
   }
 
-  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-  tail = scan_tails(tail, __ballot_sync(kAllLanes, marks.ends != 0), lane);
-  const kw_value before = __shfl_up_sync(kAllLanes, tail, 1);
-  if (lane > 0) head += before;
-  if (lane == kWarp - 1) warp_tails[warp] = tail;
-  __syncthreads();
-  if (marks.ends == 0) return;
-#pragma unroll 1
-  for (int i = 1; i <= marks.earlier_warps; ++i) head += warp_tails[warp - i];
-
-  if (marks.row == 0 && !join_pieces(head, header.piece, a.slots + blockIdx.x, 1)) return;
-  __stcg(to, head);
+  if (header.piece_index > 0 && thread % kWarp == 0) prefetch(a.slots + blockIdx.x);
+  const RowSums<kEntries> sums(header, ends);
+  const auto add = [&](int i, kw_value sum) { return terms.add(i, sum); };
+  if (kWindows) {
+    sums.store_staged(add, y, a.slots + blockIdx.x, staged);
+  } else {
+    sums.store(add, y, a.slots + blockIdx.x);
+  }
 }
 
 // The rows and entries of one tile.
 struct TileRange {
-  TileHeader header;
-  kw_index end_row, first_entry, end_entry;
-  kw_index span;
-  bool wide;
+  kw_index first_row, end_row, first_entry, end_entry;
+  Piece piece;  // Of the first row.
+  kw_index widest_span = 0;  // Of a warp's columns.
+
+  // Calls visit(row, place, first entry, end entry) for the tile's part of each row.
+  template <typename Visit>
+  void for_each_row(const HostCsr& a, Visit visit) const {
+    int place = 0;
+    for (kw_index row = first_row; row < end_row; ++row) {
+      const kw_index first = std::max(a.offsets[row], first_entry);
+      const kw_index end = std::min(a.offsets[row + 1], end_entry);
+      visit(row, place, first, end);
+      place += std::max(1, end - first);
+    }
+  }
 };
 
 // Whole rows while they fit. An empty row takes one place, for the mark of its end.
@@ -136,130 +123,158 @@ inline std::vector<TileRange> divide_into_tiles(const HostCsr& a, int capacity) 
     const int pieces = static_cast<int>(std::max<int64_t>(1, divide_up(a.length(row), capacity)));
     kw_index entry = a.offsets[row];
     for (int piece = 0; piece + 1 < pieces; ++piece, entry += capacity)
-      tiles.push_back({{row, 0, {piece, pieces}}, row + 1, entry, entry + capacity});
+      tiles.push_back({row, row + 1, entry, entry + capacity, {piece, pieces}});
     kw_index end = row + 1;
     int room = capacity - std::max(1, a.offsets[end] - entry);
     for (; end < a.rows && std::max(1, a.length(end)) <= room; ++end)
       room -= std::max(1, a.length(end));
-    tiles.push_back({{row, 0, {pieces - 1, pieces}}, end, entry, a.offsets[end]});
+    tiles.push_back({row, end, entry, a.offsets[end], {pieces - 1, pieces}});
     row = end;
   }
   return tiles;
 }
 
-// Finds each tile's columns, and puts the wide tiles first. Returns their number.
-inline size_t order_by_span(const HostCsr& a, std::vector<TileRange>& tiles) {
-  for_each_part(a.parts(), [&](int part) {
-    for (size_t i = part; i < tiles.size(); i += a.parts()) {
-      TileRange& tile = tiles[i];
-      const kw_index *begin = &a.columns[0] + tile.first_entry,
-                     *end = &a.columns[0] + tile.end_entry;
-      if (begin == end) continue;
-      const auto [least, most] = std::minmax_element(begin, end);
-      tile.header.least_column = *least;
-      tile.span = *most - *least + 1;
-      // The pieces of a row must stay side by side, so all count as wide if A can have wide tiles.
-      tile.wide = (tile.header.piece.count > 1 ? a.cols - 1 : *most - *least) >> kLowBits;
-    }
-  });
-  const auto is_wide = [](const TileRange& tile) { return tile.wide; };
-  return std::stable_partition(tiles.begin(), tiles.end(), is_wide) - tiles.begin();
-}
-
 class TilePlan : public Plan {
  public:
-  TilePlan(kw_context* ctx, const HostCsr& a, int threads, int entries, bool windows)
+  TilePlan(kw_context* ctx, const HostCsr& a, int threads, int entries, bool staggered,
+           bool windows)
       : threads_(threads), entries_(entries), capacity_(threads * entries) {
     std::vector<TileRange> tiles = divide_into_tiles(a, capacity_);
-    const size_t wide = order_by_span(a, tiles);
     count_ = tiles.size();
-    const auto headers = make_buffer<TileHeader>(count_);
-    const auto marks = make_buffer<RowMarks>(count_ * threads);
-    const auto values = make_buffer<kw_value>(count_ * capacity_);
-    const auto low = make_buffer<uint16_t>(count_ * capacity_);
-    const auto high = make_buffer<uint16_t>((wide + 1) * capacity_);
-    std::fill_n(&high[wide * capacity_], capacity_, 0);
-    for_each_part(a.parts(), [&](int part) {
-      for (size_t i = count_ * part / a.parts(); i < count_ * (part + 1) / a.parts(); ++i) {
-        headers[i] = tiles[i].header;
-        fill(a, tiles[i], &marks[i * threads], &values[i * capacity_], &low[i * capacity_],
-             i < wide ? &high[i * capacity_] : nullptr);
-      }
+    order_by_span(a, tiles);
+    Image image;
+    const auto values = image.reserve<kw_value>(count_ * capacity_);
+    const auto low = image.reserve<uint16_t>(count_ * capacity_);
+    const auto middle = image.reserve<uint8_t>(size_t{device_.middle_tiles} * capacity_);
+    const auto high = image.reserve<uint8_t>(size_t{device_.high_tiles} * capacity_);
+    const auto ends = image.reserve<uint8_t>(count_ * threads);
+    const auto headers = image.reserve<WarpHeader>(count_ * threads / kWarp);
+    const auto spans = image.reserve<Window>(count_);
+    image.allocate();
+    for_each_index(a, count_, [&](size_t i) {
+      const size_t first = i * capacity_;
+      const Storage to{image.on_host(headers) + i * threads / kWarp,
+                       image.on_host(ends) + i * threads,
+                       image.on_host(values) + first,
+                       image.on_host(low) + first,
+                       i < device_.middle_tiles ? image.on_host(middle) + first : nullptr,
+                       i < device_.high_tiles ? image.on_host(high) + first : nullptr};
+      image.on_host(spans)[i] = window_over(a, fill(a, tiles[i], to));
     });
-    device_ = {upload(ctx, headers.get(), count_),
-               windows ? plan_windows(ctx, tiles) : nullptr,
-               upload(ctx, marks.get(), count_ * threads),
-               upload(ctx, values.get(), count_ * capacity_),
-               upload(ctx, low.get(), count_ * capacity_),
-               upload(ctx, high.get(), (wide + 1) * capacity_),
-               vacant_slots(ctx, count_),
-               static_cast<unsigned>(wide),
-               prefetch_bytes(ctx, a)};
-    kernel_ = shared_bytes_ ? kernel_for<true, true>()
-              : wide        ? kernel_for<true, false>()
-                            : kernel_for<false, false>();
-    if (shared_bytes_) allow_shared_bytes(kernel_, kMaxWindowBytes);
+    for (size_t i = 0; i < count_ && windows; ++i)
+      window_bytes_ = std::max<size_t>(window_bytes_, image.on_host(spans)[i].words * kWordBytes);
+    image.send(ctx);
+    device_ = {image.on_device(headers), image.on_device(ends),    image.on_device(values),
+               image.on_device(low),     image.on_device(middle),  image.on_device(high),
+               device_.middle_tiles,     device_.high_tiles,       prefetch_lines(ctx, a),
+               image.on_device(spans),   vacant_slots(ctx, count_)};
+    kernel_ = staggered ? kernel_for<Gather::kStaggered>() : kernel_for<Gather::kAtOnce>();
+    if (window_bytes_) allow_shared_bytes(kernel_for<Gather::kWindows>(), kMaxWindowBytes);
   }
 
   cudaError_t multiply(const kw_value* x, kw_value* y, cudaStream_t stream) const override {
-    const cudaLaunchConfig_t launch{dim3(count_), dim3(threads_), shared_bytes_, stream};
-    return cudaLaunchKernelEx(&launch, kernel_, device_, x, y);
+    const bool windows = window_bytes_ && reinterpret_cast<uintptr_t>(x) % kWordBytes == 0;
+    const size_t shared = windows ? std::max(window_bytes_, capacity_ * sizeof(kw_value)) : 0;
+    const cudaLaunchConfig_t launch{dim3(count_), dim3(threads_), shared, stream};
+    const Kernel kernel = windows ? kernel_for<Gather::kWindows>() : kernel_;
+    return cudaLaunchKernelEx(&launch, kernel, device_, x, y);
   }
 
  private:
   using Kernel = void (*)(Tiles, const kw_value*, kw_value*);
+  using WarpRanges = std::array<ColumnRange, kMaxWarps>;
 
-  template <bool kAnyWide, bool kAnyWindow>
+  struct Storage {
+    WarpHeader* headers;
+    uint8_t* ends;
+    kw_value* values;
+    uint16_t* low;
+    uint8_t *middle, *high;
+  };
+
+  template <Gather kGather>
   Kernel kernel_for() const {
-    if (entries_ == 4) return multiply_tiles<4, kAnyWide, kAnyWindow>;
-    return multiply_tiles<8, kAnyWide, kAnyWindow>;
+    const bool wide = device_.middle_tiles > 0;
+    if (entries_ == 4) return wide ? multiply_tiles<4, true, kGather> : multiply_tiles<4, false, kGather>;
+    return wide ? multiply_tiles<8, true, kGather> : multiply_tiles<8, false, kGather>;
+  }
+
+  WarpRanges warp_ranges(const HostCsr& a, const TileRange& tile) const {
+    const int per_warp = kWarp * entries_;
+    WarpRanges ranges;
+    tile.for_each_row(a, [&](kw_index, int place, kw_index entry, kw_index end) {
+      while (entry < end) {
+        const int count = std::min(end - entry, per_warp - place % per_warp);
+        ranges[place / per_warp].cover(a.columns[entry], a.columns[entry + count - 1]);
+        entry += count;
+        place += count;
+      }
+    });
+    return ranges;
+  }
+
+  // Puts the tiles with the most bytes for a column first, and counts them.
+  void order_by_span(const HostCsr& a, std::vector<TileRange>& tiles) {
+    if (a.cols <= 1 << kLowBits) return;
+    for_each_index(a, count_, [&](size_t i) {
+      TileRange& tile = tiles[i];
+      for (const ColumnRange& range : warp_ranges(a, tile)) {
+        if (!range.is_empty()) tile.widest_span = std::max(tile.widest_span, range.most - range.least);
+      }
+      // The pieces of a row must stay side by side.
+      if (tile.piece.count > 1) tile.widest_span = a.cols - 1;
+    });
+    const auto put_first = [&](int bits) {
+      const auto is_wider = [bits](const TileRange& tile) { return tile.widest_span >> bits != 0; };
+      return std::stable_partition(tiles.begin(), tiles.end(), is_wider) - tiles.begin();
+    };
+    device_.middle_tiles = put_first(kLowBits);
+    device_.high_tiles = put_first(kLowBits + kMiddleBits);
   }
 
   // A tile gets a window where that moves fewer bytes than a sector for each of its entries.
-  const int* plan_windows(kw_context* ctx, const std::vector<TileRange>& tiles) {
-    const size_t limit = std::min(kMaxWindowBytes, capacity_ * kSectorBytes);
-    std::vector<int> windows;
-    for (const TileRange& tile : tiles) {
-      windows.push_back(tile.span * sizeof(kw_value) <= limit ? tile.span : 0);
-      shared_bytes_ = std::max(shared_bytes_, windows.back() * sizeof(kw_value));
-    }
-    return upload(ctx, windows.data(), windows.size());
+  Window window_over(const HostCsr& a, ColumnRange range) const {
+    if (range.is_empty()) return {};
+    constexpr int kValuesPerLine = kPrefetchBytes / sizeof(kw_value);  // Or L2 sends some twice.
+    const kw_index first = range.least / kValuesPerLine * kValuesPerLine;
+    const int64_t words = (range.most - first) / kValuesPerWord + 1;
+    const bool pays = words * kWordBytes <= std::min(kMaxWindowBytes, capacity_ * kSectorBytes);
+    const bool is_inside = first + words * kValuesPerWord <= a.cols;
+    return pays && is_inside ? Window{first, static_cast<kw_index>(words)} : Window{};
   }
 
-  void fill(const HostCsr& a, const TileRange& tile, RowMarks* marks, kw_value* values,
-            uint16_t* low, uint16_t* high) const {
-    std::fill_n(marks, threads_, RowMarks{});
-    std::fill_n(values, capacity_, kPadding);
-    std::fill_n(low, capacity_, 0);
-    if (high) std::fill_n(high, capacity_, 0);
-    const int per_warp = kWarp * entries_;
-    int place = 0;
-    for (kw_index row = tile.header.first_row; row < tile.end_row; ++row) {
-      const int start = place;
-      const kw_index end = std::min(a.offsets[row + 1], tile.end_entry);
-      for (kw_index entry = std::max(a.offsets[row], tile.first_entry); entry < end;
-           ++entry, ++place) {
-        const int thread = place / entries_, i = place % entries_;
-        const kw_index distance = a.columns[entry] - tile.header.least_column;
-        values[(i / kValuesPerWord * threads_ + thread) * kValuesPerWord + i % kValuesPerWord] =
-            unlike_padding(a.values[entry]);
-        low[place] = static_cast<uint16_t>(distance);
-        if (high) high[place] = static_cast<uint16_t>(distance >> kLowBits);
-      }
-      place = std::max(place, start + 1);
-      RowMarks& mark = marks[(place - 1) / entries_];
-      if (mark.ends == 0) {
-        mark.row = row - tile.header.first_row;
-        mark.earlier_warps = (place - 1) / per_warp - start / per_warp;
-      }
-      mark.ends |= 1 << (place - 1) % entries_;
+  // Returns the range of the tile's columns.
+  ColumnRange fill(const HostCsr& a, const TileRange& tile, const Storage& to) const {
+    const WarpRanges ranges = warp_ranges(a, tile);
+    ColumnRange whole;
+    for (const ColumnRange& range : ranges) whole.cover(range.least, range.most);
+    for (int warp = 0; warp < threads_ / kWarp; ++warp) {
+      const ColumnRange& range = ranges[warp].is_empty() ? whole : ranges[warp];
+      to.headers[warp] = {0, range.is_empty() ? 0 : range.least};
     }
+    std::fill_n(to.ends, threads_, 0);
+    std::fill_n(to.values, capacity_, kPadding);
+    std::fill_n(to.low, capacity_, 0);
+    if (to.middle) std::fill_n(to.middle, capacity_, 0);
+    if (to.high) std::fill_n(to.high, capacity_, 0);
+    tile.for_each_row(a, [&](kw_index row, int place, kw_index entry, kw_index end) {
+      const Piece piece = row == tile.first_row ? tile.piece : Piece{0, 1};
+      mark_row(to.headers, to.ends, entries_, row, place, place + std::max(1, end - entry), piece);
+      for (; entry < end; ++entry, ++place) {
+        const kw_index distance = a.columns[entry] - ranges[place / (kWarp * entries_)].least;
+        to.values[value_position(place, entries_)] = unlike_padding(a.values[entry]);
+        to.low[place] = static_cast<uint16_t>(distance);
+        if (to.middle) to.middle[place] = static_cast<uint8_t>(distance >> kLowBits);
+        if (to.high) to.high[place] = static_cast<uint8_t>(distance >> (kLowBits + kMiddleBits));
+      }
+    });
+    return whole;
   }
 
   int threads_, entries_, capacity_;
-  size_t count_, shared_bytes_ = 0;
+  size_t count_, window_bytes_ = 0;
   Kernel kernel_;
-  Tiles device_;
+  Tiles device_{};
 };
 
 }  // namespace

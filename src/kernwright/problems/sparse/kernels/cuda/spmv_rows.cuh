@@ -1,0 +1,258 @@
+// What SpMV's formats share: the order of their loads, and the sum of rows across a block.
+//
+// A block has a sequence of places, a few for each thread, and a row takes consecutive ones.
+#pragma once
+
+#include <limits>
+#include <utility>
+
+#include "dense_host.cuh"
+
+namespace {
+
+constexpr int kMaxThreads = 1024;
+constexpr int kMaxWarps = kMaxThreads / kWarp;
+
+using ValuePair = Pack<kw_value, 2>;
+
+// Stricter than finish_issuing_loads, which is lost where the warp is known to be together. The
+// assembler moves no instruction past a profiler event, and the event has no other effect.
+__device__ __forceinline__ void keep_order() {
+#ifdef __CUDA_ARCH__
+  asm volatile("pmevent 0;" ::: "memory");
+#endif
+}
+
+// Has a number worked out here, and not where it is next used.
+__device__ __forceinline__ void settle(int number) {
+#ifdef __CUDA_ARCH__
+  asm volatile("" ::"r"(number));
+#endif
+}
+
+inline unsigned prefetch_lines(kw_context* ctx, const HostCsr& a) {
+  return divide_up(prefetch_bytes(ctx, a), kPrefetchBytes);
+}
+
+// A thread's entries, and their factors from x.
+template <int kEntries>
+struct Terms {
+  ValuePair values[kEntries / 2];
+  kw_value factors[kEntries];
+
+  __device__ void load_values(const ValuePair* first) {
+#pragma unroll
+    for (int i = 0; i < kEntries / 2; ++i) values[i] = load_once<ValuePair>(first + i * kWarp);
+    keep_order();
+  }
+
+  template <typename ColumnOf>
+  __device__ void gather(const kw_value* x, ColumnOf column_of) {
+#pragma unroll
+    for (int i = 0; i < kEntries; ++i) factors[i] = load_cached<kw_value>(x + column_of(i));
+    keep_order();
+  }
+
+  // Follows the loads of the columns. Meanwhile the first `lines` threads ask L2 for x.
+  //
+  // Staggered, the values are asked for last. That costs one more trip to memory, but x is then
+  // gathered while the values stream, and does not queue behind all of them.
+  template <bool kStaggered, typename ColumnOf>
+  __device__ void load(const ValuePair* first, const kw_value* x, ColumnOf column_of,
+                       unsigned thread, unsigned lines) {
+    if (kStaggered) keep_order();
+    else load_values(first);
+    if (thread < lines) prefetch(x + size_t{thread} * (kPrefetchBytes / sizeof(kw_value)));
+    keep_order();
+    gather(x, column_of);
+    if (kStaggered) load_values(first);
+  }
+
+  __device__ kw_value add(int i, kw_value sum) const {
+    const kw_value value = values[i / 2].at[i % 2];
+    return is_padding(value) ? sum : fma(value, factors[i], sum);
+  }
+};
+
+// Where the value of a block's place is stored, so that each load of a warp is contiguous.
+inline int value_position(int place, int entries) {
+  const int thread = place / entries, i = place % entries;
+  return ((thread / kWarp * (entries / 2) + i / 2) * kWarp + thread % kWarp) * 2 + i % 2;
+}
+
+// `sum` plus `count` parts, which lie kStep apart.
+template <int kStep>
+__device__ __forceinline__ kw_value add_parts(kw_value sum, const kw_value* parts, int count) {
+#pragma unroll 1
+  for (; count > 0; count -= 4, parts += 4 * kStep) {
+    const auto part = [&](int i) { return i < count ? parts[i * kStep] : 0; };
+    sum = (sum + parts[0]) + (part(1) + part(2) + part(3));
+  }
+  return sum;
+}
+
+// Of the first row that ends in a warp, and of the warp's columns.
+struct alignas(kWordBytes) WarpHeader {
+  kw_index first_row, least_column;
+  unsigned earlier_warps : 8;  // How many hold a part of that row.
+  unsigned piece_index : 24;   // Only a row longer than a block is cut.
+  int piece_count;
+};
+
+// Notes that a row takes the places from `start` up to `end`. Rows come in their order, and `ends`
+// has a bit for each place and a byte for each thread.
+inline void mark_row(WarpHeader* headers, uint8_t* ends, int entries, kw_index row, int start,
+                     int end, Piece piece = {0, 1}) {
+  const int warp = (end - 1) / (kWarp * entries);
+  if (WarpHeader& header = headers[warp]; header.piece_count == 0) {
+    header.first_row = row;
+    header.earlier_warps = warp - start / (kWarp * entries);
+    header.piece_index = piece.index;
+    header.piece_count = piece.count;
+  }
+  ends[(end - 1) / entries] |= 1 << (end - 1) % entries;
+}
+
+// A segmented scan. All that follows from the pattern is worked out first, while loads are pending.
+template <int kEntries>
+class RowSums {
+ public:
+  __device__ RowSums(WarpHeader header, unsigned ends) : header_(header), ends_(ends) {
+#pragma unroll
+    for (int bit = 1; bit <= kEntries; bit *= 2) {
+      const unsigned lanes = __ballot_sync(kAllLanes, __popc(ends) & bit);
+      ends_before_ += bit * __popc(lanes & ((1u << lane()) - 1));
+      ends_in_warp_ += bit * __popc(lanes);
+    }
+    const unsigned up_to_here = __ballot_sync(kAllLanes, ends != 0) << (kWarp - 1 - lane());
+    reach_ = min(__clz(up_to_here), lane());
+    longest_reach_ = __reduce_max_sync(kAllLanes, reach_);
+    settle(ends_before_);
+    keep_order();
+  }
+
+  // `add(i, sum)` adds the thread's ith term. `slot` is the block's own, for a cut row.
+  template <typename Add>
+  __device__ void store(Add add, kw_value* y, ValueBits* slot) const {
+    kw_value* to = pinned(y + header_.first_row + ends_before_);
+    kw_value head = scan(add, [&](int row, kw_value sum) { __stcg(to + row, sum); });
+    __syncthreads();
+    if (ends_ != 0 && (ends_before_ > 0 || complete(head, slot))) __stcg(to, head);
+  }
+
+  // Through shared memory, with a value for each of the block's places, so that y is written in
+  // whole sectors.
+  template <typename Add>
+  __device__ void store_staged(Add add, kw_value* y, ValueBits* slot, kw_value* staged) const {
+    staged += warp() * kWarp * kEntries;
+    kw_value* to = staged + ends_before_;
+    const kw_value head = scan(add, [&](int row, kw_value sum) { to[row] = sum; });
+    if (ends_ != 0) *to = head;
+    __syncthreads();
+    y += header_.first_row;
+    if (lane() >= ends_in_warp_) return;
+    if (kw_value sum = staged[lane()]; lane() > 0 || complete(sum, slot)) __stcg(y + lane(), sum);
+#pragma unroll 1
+    for (int row = lane() + kWarp; row < ends_in_warp_; row += kWarp) __stcg(y + row, staged[row]);
+  }
+
+ private:
+  __device__ static int lane() { return threadIdx.x % kWarp; }
+  __device__ static int warp() { return threadIdx.x / kWarp; }
+
+  __device__ static kw_value* warp_tails() {
+    __shared__ kw_value tails[kMaxWarps];
+    return tails;
+  }
+
+  // Emits the rows that lie within the thread. Returns the warp's part of the first that ends here.
+  template <typename Add, typename Emit>
+  __device__ kw_value scan(Add add, Emit emit) const {
+    kw_value head = 0, tail = 0;
+#pragma unroll
+    for (int i = 0; i < kEntries; ++i) {
+      tail = add(i, tail);
+      const bool ends = ends_ >> i & 1;
+      const int earlier_ends = __popc(ends_ & ((1 << i) - 1));
+      if (ends && earlier_ends > 0) emit(earlier_ends, tail);
+      if (ends && earlier_ends == 0) head = tail;
+      if (ends) tail = 0;
+    }
+#pragma unroll
+    for (int distance = 1; distance < kWarp; distance *= 2) {
+      if (distance > longest_reach_) break;
+      const kw_value other = __shfl_up_sync(kAllLanes, tail, distance);
+      if (distance <= reach_) tail += other;
+    }
+    if (lane() == kWarp - 1) warp_tails()[warp()] = tail;
+    const kw_value before = __shfl_up_sync(kAllLanes, tail, 1);
+    return lane() > 0 ? head + before : head;
+  }
+
+  // Adds the rest of the warp's first row. False if another block will end with the total.
+  __device__ bool complete(kw_value& sum, ValueBits* slot) const {
+    if (warp() > 0) sum = add_parts<-1>(sum, warp_tails() + warp() - 1, header_.earlier_warps);
+    return join_pieces(sum, {static_cast<int>(header_.piece_index), header_.piece_count}, slot, 1);
+  }
+
+  WarpHeader header_;
+  unsigned ends_;
+  int ends_before_ = 0, ends_in_warp_ = 0;
+  int reach_, longest_reach_;  // Lanes back to the last one in which a row ends.
+};
+
+struct ColumnRange {
+  kw_index least = std::numeric_limits<kw_index>::max(), most = -1;
+
+  bool is_empty() const { return most < 0; }
+  void cover(kw_index first, kw_index last) {
+    least = std::min(least, first);
+    most = std::max(most, last);
+  }
+};
+
+// Calls work(i) for each i below `count`, on as many threads as A has parts.
+template <typename Work>
+void for_each_index(const HostCsr& a, size_t count, Work work) {
+  for_each_part(a.parts(), [&](int part) {
+    for (size_t i = count * part / a.parts(); i < count * (part + 1) / a.parts(); ++i) work(i);
+  });
+}
+
+// Arrays that are filled on the host and uploaded as one, so that they lie on few pages.
+class Image {
+ public:
+  template <typename T>
+  struct Array {
+    size_t offset;
+  };
+
+  template <typename T>
+  Array<T> reserve(size_t count) {
+    return {std::exchange(bytes_, bytes_ + divide_up(count * sizeof(T), kAlignment) * kAlignment)};
+  }
+
+  // After the last `reserve`. The arrays hold garbage.
+  void allocate() { host_ = make_buffer<int4>(bytes_ / sizeof(int4)); }
+
+  template <typename T>
+  T* on_host(Array<T> array) const {
+    return reinterpret_cast<T*>(host_.get() + array.offset / sizeof(int4));
+  }
+
+  void send(kw_context* ctx) { device_ = upload(ctx, host_.get(), bytes_ / sizeof(int4)); }
+
+  template <typename T>
+  const T* on_device(Array<T> array) const {
+    return reinterpret_cast<const T*>(device_ + array.offset / sizeof(int4));
+  }
+
+ private:
+  static constexpr size_t kAlignment = 256;
+
+  size_t bytes_ = 0;
+  Buffer<int4> host_;
+  const int4* device_ = nullptr;
+};
+
+}  // namespace
