@@ -27,8 +27,10 @@ DEFINITIONS = {
     "pooled_prefill": lambda: starter("gdn_prefill_pooled", **examples.ONE_HEAD),
     "key_first_prefill": examples.key_first_gdn,
     "key_first_decode": lambda: examples.key_first_gdn(T=1, H=2),
-    "decode": lambda: starter("gdn_decode"),
-    "pooled_decode": lambda: starter("gdn_decode_pooled"),
+    "decode": lambda: starter("gdn_decode", num_q_heads=2, num_k_heads=2, num_v_heads=4),
+    "pooled_decode": lambda: starter(
+        "gdn_decode_pooled", num_q_heads=2, num_k_heads=2, num_v_heads=4
+    ),
     "fused_add": lambda: starter("fused_add_rmsnorm", hidden_size=1096),
     "gated": lambda: starter("gated_rmsnorm", hidden_size=96),
     "silu_mul": lambda: starter("silu_mul", packed_size=2608, intermediate_size=1304),
@@ -139,9 +141,10 @@ def test_the_first_guess_gives_what_qwen3_next_computed(tmp_path, monkeypatch, f
 
 @pytest.mark.parametrize("name", ["decode", "pooled_decode"])
 @pytest.mark.parametrize("lanes", [8, 16, 32])
-def test_decode(kernels, name, lanes):
+@pytest.mark.parametrize("batch", [1, 2, 6], ids=["few rows", "some rows", "many rows"])
+def test_decode(kernels, name, lanes, batch):
     kernel = kernels(name)
-    inputs = draw_inputs(kernel.definition, {"batch_size": 2, "num_slots": 4})
+    inputs = draw_inputs(kernel.definition, {"batch_size": batch, "num_slots": 8})
     assert kernel.fault(inputs, lanes=lanes) is None
 
 
@@ -160,3 +163,10 @@ def test_memory_bound_operators(kernels, name, thickness):
     kernel = kernels(name)
     inputs = draw_inputs(kernel.definition, MEMORY_BOUND[name])
     assert kernel.fault(inputs, scalar=1, thickness=thickness) is None
+
+
+@pytest.mark.parametrize(("sequences", "length"), [(1, 1), (3, 1), (1, 3)])
+def test_a_tiny_convolution_takes_pairs_of_channels(kernels, sequences, length):
+    kernel = kernels("conv")
+    inputs = draw_inputs(kernel.definition, {"batch_size": sequences, "seq_len": length})
+    assert kernel.fault(inputs) is None

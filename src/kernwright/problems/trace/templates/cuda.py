@@ -1,4 +1,4 @@
-"""CUDA templates, for bf16. The first guesses are the settings that measured best on an H200."""
+"""CUDA templates, for bf16. The first guesses are the settings that measured best on Hopper."""
 
 from kernwright.core.candidate import Template
 from kernwright.core.device import Device
@@ -38,7 +38,7 @@ def cuda_templates(match: Match, device: Device) -> list[Template]:
         choices = {"thin_tokens": (128, 512, 2048, ALWAYS), "PREPARERS": preparers}
         return [tunable(candidate, choices, [guess])]
     if match.options["key_last"]:
-        return [tunable(candidate, {"lanes": (8, 16, 32), "threads": THREADS}, [(8, 128)])]
+        return [tunable(candidate, {"lanes": (8, 16, 32), "threads": THREADS}, [(16, 128)])]
     return [Template(candidate=candidate)]
 
 
@@ -78,7 +78,11 @@ def _memory_bound(match: Match) -> list[Template]:
         guess = 1 if sizes["kWidth"] <= SHORT_ROW else 4
         return [tunable(candidate, {"thickness": (1, 2, 4)}, [(guess,)])]
     choices = {"thickness": (1, 2, 4), "threads": THREADS}
-    return [tunable(candidate, choices, [(4 if name == "conv" else 2, 128)])]
+    return [
+        tunable(
+            candidate, choices, [(4 if name == "conv" else 1 if name == "silu_mul" else 2, 128)]
+        )
+    ]
 
 
 def _rotary_sizes(match: Match) -> dict[str, int] | None:

@@ -88,9 +88,9 @@ int conv(kw_context* ctx) {
   const int64_t count = ctx->inputs[Form::kX].count;
   if (is_tiny(ctx, count)) return launch_conv<Form, Pair, 2>(ctx);
   const int each = thickness(ctx, count / kVector);
-  return each == 1   ? launch_conv<Form, uint4, 2>(ctx)
-         : each == 2 ? launch_conv<Form, uint4, 4>(ctx)
-                     : launch_conv<Form, uint4, 8>(ctx);
+  return each == 1   ? launch_conv<Form, uint2, 2>(ctx)
+         : each == 2 ? launch_conv<Form, uint2, 4>(ctx)
+                     : launch_conv<Form, uint2, 8>(ctx);
 }
 
 }  // namespace ops

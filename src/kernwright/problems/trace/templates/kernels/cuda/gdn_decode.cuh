@@ -1,7 +1,6 @@
 // One token of the gated delta rule for each sequence.
 //
-// Each value's part of the state is independent of the others, and stays in registers. A small
-// batch costs one trip to memory: every load is issued before any result is needed.
+// Each value's part of the state is independent of the others, and stays in registers.
 #pragma once
 
 #include "gdn_call.cuh"
@@ -78,26 +77,35 @@ __device__ inline float dot(const float4 (&a)[Parts], const float4 (&b)[Parts]) 
   return sum;
 }
 
-// With the key axis last, a few lanes take one row of the state.
-template <typename Form, int Lanes>
+template <int Rows>
+struct alignas(Rows * sizeof(bf16)) RowValues {
+  bf16 at[Rows];
+};
+
+// With the key axis last, a few lanes take a few rows of the state.
+template <typename Form, int Lanes, int Rows, bool AtOnce>
 __global__ void decode_kernel(const Call<Form> call) {
   constexpr int kParts = kDim / 4 / Lanes;
   const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x;
-  const unsigned lane = thread % Lanes, row = thread / Lanes, pair = row / kDim;
+  const unsigned lane = thread % Lanes, row = thread / Lanes * Rows, pair = row / kDim;
   const int64_t matrix = matrix_of(call, pair), at = (matrix * kDim + row % kDim) * kDim + lane * 4;
   const int64_t key = int64_t{pair / (Form::kValueHeads / Form::kKeyHeads)} * kDim + lane * 4;
 
-  float4 s[kParts], k[kParts], q[kParts];
+  float4 s[Rows][kParts], k[kParts], q[kParts];
   uint2 stored_k[kParts], stored_q[kParts];
 #pragma unroll
   for (int i = 0; i < kParts; ++i) {
-    s[i] = matrix < 0 ? float4{} : reinterpret_cast<const float4*>(call.state + at)[i * Lanes];
+#pragma unroll
+    for (int r = 0; r < Rows; ++r) {
+      const float* from = call.state + at + r * kDim + i * Lanes * 4;
+      s[r][i] = matrix < 0 ? float4{} : *reinterpret_cast<const float4*>(from);
+    }
     stored_k[i] = load_four(call.k + key + i * Lanes * 4);
     stored_q[i] = load_four(call.q + key + i * Lanes * 4);
   }
-  const bf16 v = call.v[row];
+  const auto v = *reinterpret_cast<const RowValues<Rows>*>(call.v + row);
   const StoredGates<Form> gates(call, pair);
-  ptx::finish_issuing_loads();
+  if constexpr (AtOnce) ptx::finish_issuing_loads();
 
 #pragma unroll
   for (int i = 0; i < kParts; ++i) {
@@ -107,16 +115,24 @@ __global__ void decode_kernel(const Call<Form> call) {
   const Step<Form> step(gates.activate(), call.scale,
                         Form::kNormalize ? row_sum<Lanes>(dot(k, k)) : 1.0f,
                         Form::kNormalize ? row_sum<Lanes>(dot(q, q)) : 1.0f);
-  const float u = step.update(static_cast<float>(v), row_sum<Lanes>(dot(s, k)));
-  const float decay = step.decay;
-  const float output = step.output(row_sum<Lanes>(dot(s, q)), row_sum<Lanes>(dot(k, q)), u);
+  const float overlap = row_sum<Lanes>(dot(k, q));
+  RowValues<Rows> output;
 #pragma unroll
-  for (int i = 0; i < kParts && matrix >= 0; ++i) {
-    four(call.new_state + at + i * Lanes * 4) = {
-        decay * s[i].x + u * k[i].x, decay * s[i].y + u * k[i].y, decay * s[i].z + u * k[i].z,
-        decay * s[i].w + u * k[i].w};
+  for (int r = 0; r < Rows; ++r) {
+    const float u = step.update(static_cast<float>(v.at[r]), row_sum<Lanes>(dot(s[r], k)));
+    output.at[r] = static_cast<bf16>(step.output(row_sum<Lanes>(dot(s[r], q)), overlap, u));
+#pragma unroll
+    for (int i = 0; i < kParts; ++i) {
+      const float4 old = s[r][i];
+      s[r][i] = {step.decay * old.x + u * k[i].x, step.decay * old.y + u * k[i].y,
+                 step.decay * old.z + u * k[i].z, step.decay * old.w + u * k[i].w};
+    }
   }
-  if (lane == 0) call.output[row] = static_cast<bf16>(output);
+#pragma unroll
+  for (int i = 0; i < Rows * kParts && matrix >= 0; ++i) {
+    four(call.new_state + at + i * Lanes * 4) = s[i / kParts][i % kParts];
+  }
+  if (lane == 0) *reinterpret_cast<RowValues<Rows>*>(call.output + row) = output;
 }
 
 // With the key axis first, a block takes 32 columns of the state. A thread holds four of them for
@@ -208,24 +224,39 @@ __global__ void key_first_decode_kernel(const Call<Form> call) {
 }
 
 template <typename Form>
+int launch_decode(kw_context* ctx, void (*kernel)(Call<Form>), const Call<Form>& call,
+                  int64_t blocks, int threads) {
+  return report(ctx, ptx::launch(kernel, static_cast<int>(blocks), threads, 0, kw_stream(ctx), call));
+}
+
+// A small batch waits for memory once. In a larger one the gates are better loaded late, as the
+// assembler would have them, and the largest share k, q and the gates among more rows.
+template <typename Form, int Lanes>
+int decode_rows(kw_context* ctx, const Call<Form>& call, int64_t rows) {
+  constexpr int kFewRows = 40, kManyRows = 160;  // For each multiprocessor.
+  const int threads = static_cast<int>(kw_knob(ctx, "threads", 128));
+  const auto launch = [&](auto kernel, int each) {
+    return launch_decode(ctx, kernel, call, rows * Lanes / each / threads, threads);
+  };
+  if (rows <= kFewRows * ctx->processors) return launch(decode_kernel<Form, Lanes, 2, true>, 2);
+  if (rows <= kManyRows * ctx->processors) return launch(decode_kernel<Form, Lanes, 1, false>, 1);
+  return launch(decode_kernel<Form, Lanes, 4, false>, 4);
+}
+
+template <typename Form>
 int decode(kw_context* ctx) {
   const Call<Form> call = read_call<Form>(ctx);
   const int64_t rows = int64_t{call.tokens} * Form::kValueHeads * kDim;
   if (rows == 0) return 0;
   if (rows * kWarp > INT32_MAX) return kw_fail(ctx, "The batch needs more than 2^31 threads.");
-  const auto launch = [&](auto kernel, int rows_per_block, int threads) {
-    const int blocks = static_cast<int>(rows / rows_per_block);
-    return report(ctx, ptx::launch(kernel, blocks, threads, 0, kw_stream(ctx), call));
-  };
   if constexpr (Form::kKeyLast) {
-    const int lanes = static_cast<int>(kw_knob(ctx, "lanes", 8));
-    const int threads = static_cast<int>(kw_knob(ctx, "threads", 128));
-    const auto kernel = lanes == 8    ? decode_kernel<Form, 8>
-                        : lanes == 16 ? decode_kernel<Form, 16>
-                                      : decode_kernel<Form, 32>;
-    return launch(kernel, threads / lanes, threads);
+    const int64_t lanes = kw_knob(ctx, "lanes", 16);
+    return lanes == 8    ? decode_rows<Form, 8>(ctx, call, rows)
+           : lanes == 16 ? decode_rows<Form, 16>(ctx, call, rows)
+                         : decode_rows<Form, 32>(ctx, call, rows);
   } else {
-    return launch(key_first_decode_kernel<Form>, 4 * kColumnLanes, kColumnThreads);
+    return launch_decode(ctx, key_first_decode_kernel<Form>, call, rows / (4 * kColumnLanes),
+                         kColumnThreads);
   }
 }
 

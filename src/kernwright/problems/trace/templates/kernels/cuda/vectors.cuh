@@ -1,4 +1,4 @@
-// What the kernels that memory bounds share. An access is a vector of eight bf16 values.
+// What the kernels that memory bounds share. An access is a vector of up to eight bf16 values.
 //
 // Each kernel comes in a thin form, which spreads a small input over many threads, and a thick one,
 // which keeps more loads in flight and spends fewer instructions on addresses. On the smallest
