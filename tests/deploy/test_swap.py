@@ -113,20 +113,27 @@ def test_a_kernel_that_had_no_working_baseline_is_raced_all_the_same(norm):
 
 
 @pytest.mark.parametrize(
-    ("original", "kernel", "hits"), [(1.075, 1, 1), (1.125, 1, 0), (1.075, 0.925, 0)]
+    ("strays", "by", "kernel", "reason"),
+    [
+        (3, 1.15, 1, None),
+        (4, 1.15, 1, "the original misses the reference"),
+        (1, 1.25, 1, "the original misses the reference"),
+        (3, 1.15, 0.94, "the kernel misses the reference"),
+    ],
 )
-def test_the_reference_decides_where_the_original_rounds_coarsely(
-    ops, norm, original, kernel, hits
-):
+def test_the_reference_decides_where_the_original_has_strays(ops, strays, by, kernel, reason):
+    norm, x, exact = ops.Norm(32), torch.rand(1000, 32) + 1, ops.Norm.forward
+    with capturing(DATA, "hooks.toml"):
+        norm.forward(x)
     config = DATA / f"kernwright/acceptance/{NORM}.toml"
     config.write_text(config.read_text() + "\n[tolerance]\nrtol = 0.05\n")
     accept(DATA, NORM, norm_kernel(f"return {kernel} * {FORMULA}"))
-    exact = ops.Norm.forward
-    ops.Norm.forward = lambda self, x, eps=1e-6: original * exact(self, x, eps)
+    error = torch.ones_like(x)
+    error[:strays, 0] = by
+    ops.Norm.forward = lambda self, x, eps=1e-6: error * exact(self, x, eps)
     with kernwright.swap(DATA) as swap:
-        norm.forward(torch.randn(2, 32))
-    assert swap.hits == hits, swap.counts()
-    assert hits or "differ beyond the tolerance" in only_reason(swap)
+        norm.forward(x)
+    assert reason in only_reason(swap) if reason else swap.hits == 1
 
 
 def test_other_types_and_gradients_fall_back(ops, norm):

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 
-from kernwright.core.problem import Array, Arrays
+from kernwright.core.problem import Arrays
 from kernwright.deploy.hooks.calls import (
     Form,
     Function,
@@ -21,6 +21,7 @@ from kernwright.deploy.hooks.calls import (
 from kernwright.deploy.hooks.config import Mapping
 from kernwright.deploy.swap import race
 from kernwright.deploy.swap.catalog import Choice
+from kernwright.problems.trace.comparators import ElementComparator
 
 # One frame from a call's inputs to its result, because a swapped call has microseconds to spend.
 _ADAPTED = """
@@ -130,28 +131,41 @@ class Trial:
     def _require_right(self, outputs: Sequence[Any]) -> None:
         ours = self._arrays(outputs)
         fault = self._choice.comparator.mismatch({}, ours, self._expected)
-        if fault and not self._reference_sides_with(ours):
-            raise Unfit(f"the kernel and the original differ beyond the tolerance: {fault}")
+        if fault and (doubt := self._why_the_original_decides(ours)):
+            raise Unfit(
+                f"the kernel and the original differ beyond the tolerance, {doubt}: {fault}"
+            )
 
-    def _reference_sides_with(self, ours: Arrays) -> bool:
-        """The original may be the one that rounds too coarsely, as FLA's prefill does on a few
-        elements in a million. Within twice the tolerance, it still computes the definition."""
-        definition, form, mismatch = self._definition, self._form, self._choice.comparator.mismatch
-        inputs = [
-            form.scalars[name]
-            if name in form.scalars
-            else self._saved.get(name, self._inputs[name])
-            .clone(memory_format=torch.contiguous_format)
-            .view(definition.shape(name, form.axes))
-            for name in definition.inputs
-        ]
+    def _why_the_original_decides(self, ours: Arrays) -> str | None:
+        """The original may be the one that rounds too coarsely, as FLA's prefill does on about ten
+        elements in a million. Then the kernel is held to the reference."""
+        comparator = self._choice.comparator
+        if not isinstance(comparator, ElementComparator):
+            return "by the definition's own comparator"
         try:
-            outputs = self._choice.reference().bind(form.axes, form.scalars, form.device)(*inputs)
-            exact = self._arrays(outputs, dict(zip(definition.inputs, inputs, strict=True)))
-        except Exception:  # Such as too little memory. Then the original decides.
-            return False
-        halfway = {name: _halfway(self._expected[name], exact[name]) for name in exact}
-        return not (mismatch({}, ours, exact) or mismatch({}, halfway, exact))
+            exact = self._exact
+        except Exception as error:
+            return f"and the reference failed with {type(error).__name__}"
+        if comparator.mismatch({}, ours, exact):
+            return "and the kernel misses the reference"
+        if not comparator.has_only_strays(self._expected, exact):
+            return "and the original misses the reference"
+        return None
+
+    @cached_property
+    def _exact(self) -> Arrays:
+        definition, form = self._definition, self._form
+
+        def copy_of(name: str) -> Any:
+            tensor = self._saved.get(name, self._inputs[name])
+            shape = definition.shape(name, form.axes)
+            return tensor.clone(memory_format=torch.contiguous_format).view(shape)
+
+        inputs = {
+            n: form.scalars[n] if n in form.scalars else copy_of(n) for n in definition.inputs
+        }
+        reference = self._choice.reference().bind(form.axes, form.scalars, form.device)
+        return self._arrays(reference(*inputs.values()), inputs)
 
     def _adapted(self, expected: dict[str, Any]) -> tuple[Function, Function]:
         """From `values` to the outputs, and to the original's result, by the fewest steps."""
@@ -203,13 +217,6 @@ class Trial:
             return None
         theirs, _result = race.graph_of(self._theirs)
         return None if race.graph_wins(graph, theirs) else "the original is as fast in a CUDA graph"
-
-
-def _halfway(array: Array, exact: Array) -> Array:
-    """It is within a tolerance of `exact` where `array` is within twice that. Integers stay."""
-    if array.dtype.kind in "biu":
-        return array
-    return (array.astype(np.float64) + exact.astype(np.float64)) / 2
 
 
 def _output_steps(name: str, ours: Any, theirs: Any) -> Iterator[str]:

@@ -48,6 +48,15 @@ class ElementComparator:
                 return name + wrong
         return None
 
+    def has_only_strays(self, outputs: Arrays, expected: Arrays) -> bool:
+        """No kernel is accepted by this. It tells whether a function computes the definition."""
+        return all(
+            rule.has_only_strays(outputs[name], expected[name])
+            if isinstance(rule, Scaled)
+            else rule.mismatch(outputs[name], expected[name]) is None
+            for name, rule in self._rules.items()
+        )
+
     def _refuse_void_test(self, expected: Arrays) -> None:
         for name in self._rules:
             if _is_all_nan(expected[name]):

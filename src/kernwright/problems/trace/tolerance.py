@@ -12,6 +12,7 @@ from kernwright.problems.trace.format import Definition
 
 RELATIVE_ERROR_FLOOR = 1e-8  # FlashInfer-Bench's, so that recorded errors mean the same.
 MOE_MATCHED_RATIO = 0.95
+STRAY_SHARE, STRAY_FACTOR = 1e-4, 4
 
 
 class Rule(Protocol):
@@ -92,10 +93,21 @@ class Scaled:
         passed = map_chunks(lambda piece: self._surely_close(x[piece], reference[piece]), *x.shape)
         if all(passed):
             return None
+        misses = self._all_misses(x, reference)
+        return _report(misses, actual, expected) if any(map(np.any, misses)) else None
+
+    def has_only_strays(self, actual: Array, expected: Array) -> bool:
+        """Whether the misses are those of coarse rounding: very few, and none by much."""
+        if self.mismatch(actual, expected) is None:
+            return True
+        count = sum(map(np.count_nonzero, self._all_misses(_rows(actual), _rows(expected))))
+        wider = Scaled(*(STRAY_FACTOR * part for part in (self.rtol, self.scaled_atol, self.atol)))
+        return bool(count <= STRAY_SHARE * actual.size) and not wider.mismatch(actual, expected)
+
+    def _all_misses(self, x: Array, reference: Array) -> list[Array]:
         sums = map_chunks(lambda piece: _magnitudes(reference[piece]).sum(dtype=float), *x.shape)
         scale = float(np.sum(sums)) / x.size
-        misses = map_chunks(lambda piece: self._misses(x[piece], reference[piece], scale), *x.shape)
-        return _report(misses, actual, expected) if any(map(np.any, misses)) else None
+        return map_chunks(lambda piece: self._misses(x[piece], reference[piece], scale), *x.shape)
 
     def _surely_close(self, actual: Array, expected: Array) -> bool:
         error, size = scratch_floats("error", actual), scratch_floats("size", expected)
