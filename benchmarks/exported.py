@@ -2,7 +2,7 @@
 
     python benchmarks/exported.py MATRIX...
 
-Each round judges the first guess afresh, exports it, and runs the export's `make check bench`.
+It exports and checks the first guess. Each round then judges it afresh, and runs `make bench`.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from kernwright.deploy.export import export
 from kernwright.deploy.winner import Winner
 from kernwright.problems.sparse.readers import matrix_name
 from kernwright.runner.progress import device_label
+from kernwright.targets import open_target
 
 CONTRACTS: dict[str, dict[str, Any]] = {
     "spgemm": {},
@@ -29,25 +30,34 @@ CONTRACTS: dict[str, dict[str, Any]] = {
 QUICK = {"time_budget": 0, "sanitize": False, "profile": False}
 
 
-def exported_us(folder: Path) -> float:
-    ended = subprocess.run(
-        ["make", "-s", "check", "bench"], cwd=folder, capture_output=True, text=True
-    )
-    if ended.returncode or "ratio to judged" not in ended.stdout:
-        raise kernwright.MachineError(f"`make check bench` says: {ended.stdout}{ended.stderr}")
-    return float(re.findall(r"(?:wall time|GPU span): ([\d.]+) us", ended.stdout)[-1])
+def make(folder: Path, *targets: str) -> str:
+    ended = subprocess.run(["make", "-sj", *targets], cwd=folder, capture_output=True, text=True)
+    if ended.returncode:
+        raise kernwright.MachineError(f"`make {targets[0]}` says: {ended.stdout}{ended.stderr}")
+    return ended.stdout
+
+
+def exported_us(folder: Path, device: str) -> float:
+    with open_target(device).lock():
+        output = make(folder, "bench")
+    if "ratio to judged" not in output:
+        raise kernwright.MachineError(f"`make bench` says: {output}")
+    return float(re.findall(r"(?:wall time|GPU span): ([\d.]+) us", output)[-1])
 
 
 def row(matrix: Path, contract: str, device: str, rounds: int) -> str:
+    def judge(run: Path) -> Winner:
+        kernwright.optimize(matrix, run, device=device, **QUICK, **CONTRACTS[contract])
+        return Winner.of(run)
+
     judged, exported = [], []
-    for _ in range(rounds):
-        with tempfile.TemporaryDirectory() as folder:
-            run, out = Path(folder, "run"), Path(folder, "export")
-            kernwright.optimize(matrix, run, device=device, **QUICK, **CONTRACTS[contract])
-            winner = Winner.of(run)
-            export(winner, out)
-            judged.append(winner.verdict.latency_us or 0)
-            exported.append(exported_us(out))
+    with tempfile.TemporaryDirectory() as folder:
+        winner, out = judge(Path(folder, "run")), Path(folder, "export")
+        export(winner, out)
+        make(out, "check", "run_bench")
+        for index in range(rounds):
+            judged.append(judge(Path(folder, f"run-{index}")).verdict.latency_us or 0)
+            exported.append(exported_us(out, device))
     ratios = [own / reported for own, reported in zip(exported, judged, strict=True)]
     return (
         f"{device_label(winner.device)} | {median(judged):,.2f} | {median(exported):,.2f} | "

@@ -1,4 +1,4 @@
-// Times the kernel by the judge's method: a cold cache, an idle device, and the median call.
+// Times the kernel by the judge's method: new values, a cold cache, an idle device, the median.
 // Usage: bench PATTERN_FOLDER
 #include <algorithm>
 #include <chrono>
@@ -36,11 +36,12 @@ void chill(char* buffer, int64_t bytes) {
 
 // The median of what `measure` gives for one call.
 template <typename Measure>
-double median_us(char* buffer, Measure measure) {
+double median_us(Example& example, char* buffer, Measure measure) {
   std::vector<double> samples;
   const auto began = Clock::now();
   while (samples.size() < kFewestCalls ||
          (samples.size() < kMostCalls && microseconds_since(began) < kBudgetUs)) {
+    example.draw_values();
     chill(buffer, 2 * kCacheBytes);
     samples.push_back(measure());
   }
@@ -56,7 +57,7 @@ int main(int argc, char** argv) try {
   auto* buffer = static_cast<char*>(pool.take(2 * kCacheBytes));
   example.draw_values();
   for (int call = 0; call < kWarmUps; ++call) example.multiply();
-  double latency_us = median_us(buffer, [&] {
+  double latency_us = median_us(example, buffer, [&] {
     const auto start = Clock::now();
     example.multiply();
     return microseconds_since(start);
@@ -67,10 +68,9 @@ int main(int argc, char** argv) try {
     return 0;
   }
   if (kTimedBySpan) {
-    latency_us = median_us(buffer, [&] {
-      span::take_us();
+    latency_us = median_us(example, buffer, [&] {
       span::hold(example.stream());
-      example.multiply();
+      example.multiply(span::release);
       return span::take_us();
     });
     std::printf("GPU span: %.2f us\n", latency_us);

@@ -78,7 +78,7 @@ class Example {
     draw(b, b_);
   }
 
-  void multiply() {
+  void multiply(void (*when_queued)() = [] {}) {
 #if KW_REUSES_PATTERN
     require_success(API(multiply)(plan_, a_.values, b_.values, result_, stream_));
 #elif KW_IS_PRODUCT
@@ -86,6 +86,7 @@ class Example {
 #else
     require_success(API(multiply)(plan_, b_.values, result_, stream_));
 #endif
+    when_queued();
     if (!kSynchronous) device::wait();
   }
 
