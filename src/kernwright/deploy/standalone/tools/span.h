@@ -54,7 +54,8 @@ __global__ void hold_stream(volatile int* gate) {
   constexpr int64_t kMostCycles = 400'000;
   gate[kIsHolding] = 1;
   __threadfence_system();
-  for (const int64_t end = clock64() + kMostCycles; !gate[kIsReleased] && clock64() < end;) continue;
+  const int64_t end = clock64() + kMostCycles;
+  while (!gate[kIsReleased] && clock64() < end) continue;
 }
 
 inline void hold(void* stream) {

@@ -54,9 +54,10 @@ class Kernel:
         )
 
 
+_SPMV_HEADERS = ("image", "panels", "rows", "slices", "strands", "terms", "tiles")
 SPMV = Kernel(
     "SpMV",
-    ("spmv.cu", *(f"spmv_{part}.cuh" for part in ("panels", "rows", "slices", "strands", "tiles"))),
+    ("spmv.cu", *(f"spmv_{part}.cuh" for part in _SPMV_HEADERS)),
     {
         "slices": (0, 1),
         "panels": (0, 1),

@@ -8,6 +8,7 @@
 
 #include <atomic>
 
+#include "spmv_image.cuh"
 #include "spmv_rows.cuh"
 
 namespace {
@@ -273,8 +274,9 @@ class PanelPlan : public Plan {
     allow_shared_bytes(multiply_panels, kSharedBytes);
     auto plan = std::make_unique<PanelPlan>();
     plan->panels_ = panels;
-    plan->device_ = {image.on_device(headers), image.on_device(ends),          image.on_device(values),
-                     image.on_device(codes),   image.on_device(least_columns), division.rounds};
+    plan->device_ = {image.on_device(headers),       image.on_device(ends),
+                     image.on_device(values),        image.on_device(codes),
+                     image.on_device(least_columns), division.rounds};
     return plan;
   }
 

@@ -1,83 +1,20 @@
-// What SpMV's formats share: the order of their loads, and the sum of rows across a block.
+// The sums of SpMV's rows across a block.
 //
 // A block has a sequence of places, a few for each thread, and a row takes consecutive ones.
 #pragma once
 
-#include <limits>
-#include <utility>
-
-#include "dense_host.cuh"
+#include "spmv_terms.cuh"
 
 namespace {
 
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxWarps = kMaxThreads / kWarp;
 
-using ValuePair = Pack<kw_value, 2>;
-
-// Stricter than finish_issuing_loads, which is lost where the warp is known to be together. The
-// assembler moves no instruction past a profiler event, and the event has no other effect.
-__device__ __forceinline__ void keep_order() {
-#ifdef __CUDA_ARCH__
-  asm volatile("pmevent 0;" ::: "memory");
-#endif
-}
-
 // Has a number worked out here, and not where it is next used.
 __device__ __forceinline__ void settle(int number) {
 #ifdef __CUDA_ARCH__
   asm volatile("" ::"r"(number));
 #endif
-}
-
-inline unsigned prefetch_lines(kw_context* ctx, const HostCsr& a) {
-  return divide_up(prefetch_bytes(ctx, a), kPrefetchBytes);
-}
-
-// A thread's entries, and their factors from x.
-template <int kEntries>
-struct Terms {
-  ValuePair values[kEntries / 2];
-  kw_value factors[kEntries];
-
-  __device__ void load_values(const ValuePair* first) {
-#pragma unroll
-    for (int i = 0; i < kEntries / 2; ++i) values[i] = load_once<ValuePair>(first + i * kWarp);
-    keep_order();
-  }
-
-  template <typename ColumnOf>
-  __device__ void gather(const kw_value* x, ColumnOf column_of) {
-#pragma unroll
-    for (int i = 0; i < kEntries; ++i) factors[i] = load_cached<kw_value>(x + column_of(i));
-    keep_order();
-  }
-
-  // Follows the loads of the columns. Meanwhile the first `lines` threads ask L2 for x.
-  //
-  // Staggered, the values are asked for last. That costs one more trip to memory, but x is then
-  // gathered while the values stream, and does not queue behind all of them.
-  template <bool kStaggered, typename ColumnOf>
-  __device__ void load(const ValuePair* first, const kw_value* x, ColumnOf column_of,
-                       unsigned thread, unsigned lines) {
-    if (kStaggered) keep_order();
-    else load_values(first);
-    if (thread < lines) prefetch(x + size_t{thread} * (kPrefetchBytes / sizeof(kw_value)));
-    keep_order();
-    gather(x, column_of);
-    if (kStaggered) load_values(first);
-  }
-
-  __device__ kw_value add(int i, kw_value sum) const {
-    const kw_value value = values[i / 2].at[i % 2];
-    return is_padding(value) ? sum : fma(value, factors[i], sum);
-  }
-};
-
-// Where the value of a block's place is stored, so that each load of a warp is contiguous.
-inline int value_position(int place, int entries) {
-  const int thread = place / entries, i = place % entries;
-  return ((thread / kWarp * (entries / 2) + i / 2) * kWarp + thread % kWarp) * 2 + i % 2;
 }
 
 // `sum` plus `count` parts, which lie kStep apart.
@@ -199,60 +136,6 @@ class RowSums {
   unsigned ends_;
   int ends_before_ = 0, ends_in_warp_ = 0;
   int reach_, longest_reach_;  // Lanes back to the last one in which a row ends.
-};
-
-struct ColumnRange {
-  kw_index least = std::numeric_limits<kw_index>::max(), most = -1;
-
-  bool is_empty() const { return most < 0; }
-  void cover(kw_index first, kw_index last) {
-    least = std::min(least, first);
-    most = std::max(most, last);
-  }
-};
-
-// Calls work(i) for each i below `count`, on as many threads as A has parts.
-template <typename Work>
-void for_each_index(const HostCsr& a, size_t count, Work work) {
-  for_each_part(a.parts(), [&](int part) {
-    for (size_t i = count * part / a.parts(); i < count * (part + 1) / a.parts(); ++i) work(i);
-  });
-}
-
-// Arrays that are filled on the host and uploaded as one, so that they lie on few pages.
-class Image {
- public:
-  template <typename T>
-  struct Array {
-    size_t offset;
-  };
-
-  template <typename T>
-  Array<T> reserve(size_t count) {
-    return {std::exchange(bytes_, bytes_ + divide_up(count * sizeof(T), kAlignment) * kAlignment)};
-  }
-
-  // After the last `reserve`. The arrays hold garbage.
-  void allocate() { host_ = make_buffer<int4>(bytes_ / sizeof(int4)); }
-
-  template <typename T>
-  T* on_host(Array<T> array) const {
-    return reinterpret_cast<T*>(host_.get() + array.offset / sizeof(int4));
-  }
-
-  void send(kw_context* ctx) { device_ = upload(ctx, host_.get(), bytes_ / sizeof(int4)); }
-
-  template <typename T>
-  const T* on_device(Array<T> array) const {
-    return reinterpret_cast<const T*>(device_ + array.offset / sizeof(int4));
-  }
-
- private:
-  static constexpr size_t kAlignment = 256;
-
-  size_t bytes_ = 0;
-  Buffer<int4> host_;
-  const int4* device_ = nullptr;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <optional>
 
+#include "spmv_image.cuh"
 #include "spmv_rows.cuh"
 
 namespace {

@@ -8,6 +8,7 @@
 
 #include <array>
 
+#include "spmv_image.cuh"
 #include "spmv_rows.cuh"
 
 namespace {
@@ -40,7 +41,8 @@ struct TileColumns {
 
   __device__ TileColumns(const Tiles& a, size_t first)
       : low(load_once<decltype(low)>(a.low_columns + first)) {
-    if (kAnyWide && blockIdx.x < a.middle_tiles) middle = load_once<Bytes>(a.middle_columns + first);
+    if (kAnyWide && blockIdx.x < a.middle_tiles)
+      middle = load_once<Bytes>(a.middle_columns + first);
     if (kAnyWide && blockIdx.x < a.high_tiles) high = load_once<Bytes>(a.high_columns + first);
   }
 
@@ -70,8 +72,8 @@ __global__ void __launch_bounds__(kMaxThreads, kEntries == 4 ? 2 : 1)
   const unsigned ends = __ldcs(a.ends + thread);
 
   const auto column_of = [&](int i) { return header.least_column + columns.distance(i); };
-  const auto* values =
-      reinterpret_cast<const ValuePair*>(a.values + size_t{warp} * kWarp * kEntries) + thread % kWarp;
+  const kw_value* of_warp = a.values + size_t{warp} * kWarp * kEntries;
+  const auto* values = reinterpret_cast<const ValuePair*>(of_warp) + thread % kWarp;
   kw_value* staged = reinterpret_cast<kw_value*>(dynamic_shared);
   Terms<kEntries> terms;
   if (kWindows) terms.load_values(values);
@@ -84,7 +86,8 @@ __global__ void __launch_bounds__(kMaxThreads, kEntries == 4 ? 2 : 1)
   } else if (kWindows) {
     terms.gather(x, column_of);
   } else {
-    terms.template load<kGather == Gather::kStaggered>(values, x, column_of, thread, a.prefetch_lines);
+    constexpr bool kStaggered = kGather == Gather::kStaggered;
+    terms.template load<kStaggered>(values, x, column_of, thread, a.prefetch_lines);
   }
 
   if (header.piece_index > 0 && thread % kWarp == 0) prefetch(a.slots + blockIdx.x);
@@ -195,7 +198,8 @@ class TilePlan : public Plan {
   template <Gather kGather>
   Kernel kernel_for() const {
     const bool wide = device_.middle_tiles > 0;
-    if (entries_ == 4) return wide ? multiply_tiles<4, true, kGather> : multiply_tiles<4, false, kGather>;
+    if (entries_ == 4)
+      return wide ? multiply_tiles<4, true, kGather> : multiply_tiles<4, false, kGather>;
     return wide ? multiply_tiles<8, true, kGather> : multiply_tiles<8, false, kGather>;
   }
 
@@ -219,7 +223,8 @@ class TilePlan : public Plan {
     for_each_index(a, count_, [&](size_t i) {
       TileRange& tile = tiles[i];
       for (const ColumnRange& range : warp_ranges(a, tile)) {
-        if (!range.is_empty()) tile.widest_span = std::max(tile.widest_span, range.most - range.least);
+        if (!range.is_empty())
+          tile.widest_span = std::max(tile.widest_span, range.most - range.least);
       }
       // The pieces of a row must stay side by side.
       if (tile.piece.count > 1) tile.widest_span = a.cols - 1;

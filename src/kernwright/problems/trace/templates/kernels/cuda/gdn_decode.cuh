@@ -226,7 +226,8 @@ __global__ void key_first_decode_kernel(const Call<Form> call) {
 template <typename Form>
 int launch_decode(kw_context* ctx, void (*kernel)(Call<Form>), const Call<Form>& call,
                   int64_t blocks, int threads) {
-  return report(ctx, ptx::launch(kernel, static_cast<int>(blocks), threads, 0, kw_stream(ctx), call));
+  const int grid = static_cast<int>(blocks);
+  return report(ctx, ptx::launch(kernel, grid, threads, 0, kw_stream(ctx), call));
 }
 
 // A small batch waits for memory once. In a larger one the gates are better loaded late, as the
