@@ -21,6 +21,7 @@ GDN_HEAD_SIZE = 128
 GDN_STAGE_BYTES, GDN_OTHER_BYTES = 25 << 10, 1 << 10
 ALWAYS = 1 << 30
 THREADS = (64, 128, 256)
+FIRST_THICKNESS = {"silu_mul": 1, "rotary": 2, "conv": 4}
 
 
 def cuda_templates(match: Match, device: Device) -> list[Template]:
@@ -78,11 +79,7 @@ def _memory_bound(match: Match) -> list[Template]:
         guess = 1 if sizes["kWidth"] <= SHORT_ROW else 4
         return [tunable(candidate, {"thickness": (1, 2, 4)}, [(guess,)])]
     choices = {"thickness": (1, 2, 4), "threads": THREADS}
-    return [
-        tunable(
-            candidate, choices, [(4 if name == "conv" else 1 if name == "silu_mul" else 2, 128)]
-        )
-    ]
+    return [tunable(candidate, choices, [(FIRST_THICKNESS[name], 128)])]
 
 
 def _rotary_sizes(match: Match) -> dict[str, int] | None:
