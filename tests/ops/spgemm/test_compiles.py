@@ -5,7 +5,8 @@ import re
 import pytest
 from support.nvcc import compile_for
 
-from kernwright.ops.spgemm.cuda_templates import one_shot_candidate, reuse_candidate
+from kernwright.ops.spgemm.cuda_reuse_templates import reuse_candidate
+from kernwright.ops.spgemm.cuda_templates import one_shot_candidate
 
 pytestmark = pytest.mark.nvcc
 

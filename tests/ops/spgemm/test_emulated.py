@@ -14,7 +14,8 @@ from support.product_examples import (
 )
 
 from kernwright.ops.spgemm import cuda_templates
-from kernwright.ops.spgemm.cuda_templates import Method, ReuseMethod
+from kernwright.ops.spgemm.cuda_reuse_templates import ReuseMethod, reuse_candidate
+from kernwright.ops.spgemm.cuda_templates import Method
 
 SIZES = {0, 1, 2}
 PATTERNS = SIZES | {3, 4, 6, 7}
@@ -40,7 +41,7 @@ def one_shot(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def reuse(tmp_path_factory):
-    return build(cuda_templates.reuse_candidate(), np.float32, tmp_path_factory)
+    return build(reuse_candidate(), np.float32, tmp_path_factory)
 
 
 def multiply(kernel, a, b, knobs, **options):

@@ -9,11 +9,10 @@ from kernwright.core.verdict import Effort
 from kernwright.judge import Judge, JudgeOptions
 from kernwright.ops import spec_of
 from kernwright.ops.loading import matrix_problem
+from kernwright.ops.spgemm.cuda_reuse_templates import ReuseMethod, reuse_candidate
 from kernwright.ops.spgemm.cuda_templates import (
     Method,
-    ReuseMethod,
     one_shot_candidate,
-    reuse_candidate,
 )
 from kernwright.targets import open_target
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from kernwright.core.candidate import Candidate, Template
 from kernwright.core.device import Device
+from kernwright.ops.spgemm.cuda_reuse_templates import reuse_templates
 from kernwright.problems.sparse.candidates import native_candidate, tunable
 from kernwright.problems.sparse.contracts import VALUE_BYTES
 from kernwright.problems.sparse.features import ProductFeatures, Spread
@@ -21,9 +22,8 @@ KERNELS = Path(__file__).parent / "cuda"
 WARP = 32
 TILE_PRODUCTS, TILE_ENTRIES = 8, 4
 MERGE_THREADS, MERGE_ENTRIES, MERGE_PRODUCTS = 128, 9, 1024
-WARP_ROWS, WARP_OVERHEAD_BYTES, SCATTER_OVERHEAD_BYTES = 4, 640, 672
+WARP_ROWS, WARP_OVERHEAD_BYTES = 4, 640
 BLOCK_OVERHEAD_BYTES = 1792
-GATHER_BYTES = 8  # For each product.
 MAX_UNCOUNTED = 2**27
 
 RESIDENT = (2, 3, 4, 5, 6, 8)
@@ -37,12 +37,6 @@ class Method(IntEnum):
     TILES = 2
     MERGES = 3
     WARPS = 4
-
-
-class ReuseMethod(IntEnum):
-    GATHER = 0
-    SCATTER = 1
-    SEARCH = 2
 
 
 @dataclass(frozen=True)
@@ -60,15 +54,13 @@ def general_candidate() -> Candidate:
     return one_shot_candidate(method=Method.TWO_PASSES, threads=256, shared_kb=ALL_SHARED_KB)
 
 
-def reuse_candidate(name: str = "spgemm_reuse", **params: int) -> Candidate:
-    return native_candidate(name, KERNELS / "spgemm_reuse.cu", params)
-
-
 def templates(
     f: ProductFeatures, device: Device, dtype: str, reuse_pattern: bool
 ) -> list[Template]:
     value_bytes = VALUE_BYTES[dtype]
-    options = (_reuse_options if reuse_pattern else _one_shot_options)(f, device, value_bytes)
+    if reuse_pattern:
+        return reuse_templates(f, device, value_bytes)
+    options = _one_shot_options(f, device, value_bytes)
     options.sort(key=lambda option: option.estimate_us)
     limit_us = WORTH_A_TRIAL * options[0].estimate_us
     return [option.template for option in options if option.estimate_us <= limit_us]
@@ -186,17 +178,3 @@ def _warps(f: ProductFeatures, device: Device, value_bytes: int, prefetch: int) 
     choices = _residents(device, shared_kb, block_bytes)
     template = tunable(candidate, {"resident": choices}, [{"resident": resident}])
     return _Option(14 + _warp_us(f) * max(1, 5 / choices[-1]), template)
-
-
-def _reuse_options(f: ProductFeatures, device: Device, value_bytes: int) -> list[_Option]:
-    block_bytes = WARP_ROWS * (SCATTER_OVERHEAD_BYTES + value_bytes * f.row_length.max)
-    shared_kb = 132 if RESIDENT[-1] in _residents(device, 132, block_bytes) else ALL_SHARED_KB
-    # A row that does not fit is summed in C itself.
-    choices = _residents(device, shared_kb, block_bytes) or RESIDENT
-    candidate = reuse_candidate("spgemm_scatter", method=ReuseMethod.SCATTER, shared_kb=shared_kb)
-    scatter = tunable(candidate, {"resident": choices}, [{"resident": choices[-1]}])
-    options = [_Option(4 + 0.62 * _warp_us(f), scatter)]
-    if GATHER_BYTES * f.products <= device.memory_bytes / 4:
-        gather = tunable(reuse_candidate("spgemm_gather", method=ReuseMethod.GATHER), {}, [{}])
-        options.append(_Option(3 + 4.7e-6 * f.products, gather))
-    return options

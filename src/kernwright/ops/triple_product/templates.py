@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kernwright.core.candidate import Candidate, Template
 from kernwright.core.device import Device, DeviceKind
 from kernwright.ops.spgemm import cpu_templates, cuda_templates
-from kernwright.ops.spgemm.cuda_templates import GATHER_BYTES, RESIDENT, ReuseMethod
+from kernwright.ops.spgemm.cuda_reuse_templates import GATHER_BYTES, RESIDENT, ReuseMethod
 from kernwright.problems.sparse.candidates import native_candidate, tunable
 from kernwright.problems.sparse.cpu_tuning import (
     SLEEPING_FACTOR,
