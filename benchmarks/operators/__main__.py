@@ -55,17 +55,20 @@ def measure(options: argparse.Namespace) -> None:
         raise InputError("Nothing to measure: check --only and --samples.")
     done = {(row.workload, row.definition) for row in rows if row.device == target.device.name}
     write_atomically(options.out, "".join(f"{row.model_dump_json()}\n" for row in rows))
-    with target.lock(), options.out.open("a", encoding="utf-8") as out:
-        timer = Timer(target.device.cache_bytes, options.samples)
-        for name in dict.fromkeys(names):
-            bench = Bench(tensor_problem(dataset, name, stand_in_inputs=True), target.device, timer)
-            for cases in size_classes(bench.problem.cases(acceptance=True)):
-                wanted = [case for case in cases if (case.workload.uuid, name) not in done]
-                if wanted and bench.match.operator == "gdn_prefill":
-                    bench.retune_peers(cases[len(cases) // 2])
-                for case in wanted:
-                    print(bench.measure(case, options.tune).model_dump_json(), file=out, flush=True)
-                    print(name, case.name, file=sys.stderr)
+    timer = Timer(target.device.cache_bytes, options.samples)
+    for name in dict.fromkeys(names):
+        bench = Bench(tensor_problem(dataset, name, stand_in_inputs=True), target.device, timer)
+        prepared = []
+        for cases in size_classes(bench.problem.cases(acceptance=True)):
+            wanted = [case for case in cases if (case.workload.uuid, name) not in done]
+            if wanted and bench.match.operator == "gdn_prefill":
+                bench.retune_peers(cases[len(cases) // 2])
+            prepared += map(bench.prepare, wanted)
+        print(name, "is compiled", file=sys.stderr)
+        with target.lock(), options.out.open("a", encoding="utf-8") as out:
+            for work in prepared:
+                print(bench.measure(work, options.tune).model_dump_json(), file=out, flush=True)
+                print(name, work.case.name, file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -70,23 +70,29 @@ class Bench:
             return work.bind(candidate_of(solution))
 
         sides: dict[str, Callable[[], peers.Call]] = {}
-        if self.match.operator == "gdn_prefill" and "a_log" in self.match.roles:
-            sides["fla_given_gates"] = partial(peers.fla_chunk, *work.arguments.values())
+        if "a_log" in self.match.roles and "indices" not in self.match.roles:
+            at_best = peers.GDN_AT_BEST.get(self.match.operator, {})
+            sides = {name: partial(f, *work.arguments.values()) for name, f in at_best.items()}
         return sides | {name: partial(prepare, each) for name, each in self._peers.items()}
 
-    def measure(self, case: WorkloadCase, tune: bool) -> Row:
+    def prepare(self, case: WorkloadCase) -> "Work":
+        """Compiles and captures every side, which needs no quiet device."""
         work, template = Work(self, case), self.templates[0]
         sides = self._peer_sides(work)
         sides["first_guess"] = partial(work.bind, template.instantiate(template.guesses[0]))
+        work.graphs = {name: _capture(prepare) for name, prepare in sides.items()}
+        if self.match.operator not in MATRIX_BOUND:
+            work.graphs[COPY] = Graph(peers.copy_of(work.moved_bytes()))
+        return work
+
+    def measure(self, work: "Work", tune: bool) -> Row:
+        case, graphs = work.case, work.graphs
         tuning: dict[str, Any] = {}
         if tune:
             start, best = time.monotonic(), self._fastest(work)
             label = f"{best.name} {best.params | best.defines}"
             tuning = {"tuned_kernel": label, "tuning_s": time.monotonic() - start}
-            sides["tuned"] = partial(work.bind, best)
-        graphs = {name: _capture(prepare) for name, prepare in sides.items()}
-        if self.match.operator not in MATRIX_BOUND:
-            graphs[COPY] = Graph(peers.copy_of(work.moved_bytes()))
+            graphs["tuned"] = _capture(partial(work.bind, best))
         results = self._time(graphs)
         for name, graph in graphs.items():
             if name != COPY and isinstance(graph, Graph) and (fault := work.fault(graph)):
@@ -96,7 +102,7 @@ class Bench:
             workload=case.workload.uuid,
             axes=case.workload.axes,
             device=self.device.name,
-            template=template.candidate.name,
+            template=self.templates[0].candidate.name,
             first_guess=results.pop("first_guess"),
             tuned=results.pop("tuned", None),
             peers=results,
@@ -126,7 +132,8 @@ class Work:
     """A workload's inputs on the device, and what the reference makes of them."""
 
     def __init__(self, bench: Bench, case: WorkloadCase) -> None:
-        self._bench, self._case, self._definition = bench, case, bench.problem.definition
+        self._bench, self.case, self._definition = bench, case, bench.problem.definition
+        self.graphs: dict[str, Graph | str] = {}
         self._inputs = case.call_inputs(None, np.empty)
         self.arguments = {name: to_device(value) for name, value in self._inputs.items()}
         self._saved = {name: self.arguments[name].clone() for name in self._definition.in_place}
@@ -135,7 +142,7 @@ class Work:
 
     def bind(self, candidate: Candidate) -> Callable[[], Any]:
         scalars = {name: x for name, x in self.arguments.items() if not torch.is_tensor(x)}
-        function = self._bench.kernel(candidate).bind(self._case.workload.axes, scalars, "cuda")
+        function = self._bench.kernel(candidate).bind(self.case.workload.axes, scalars, "cuda")
         return partial(function, *self.arguments.values())
 
     def fault(self, graph: Graph) -> str | None:
@@ -143,8 +150,10 @@ class Work:
         self._restore()
         for output in graph.outputs:
             output.fill_(math.nan)
+        if isinstance(graph.call, peers.InPlace):
+            graph.call.restore()
         graph.replay()
-        return self._case.check(self._inputs, self._results(graph.outputs), self._expected)
+        return self.case.check(self._inputs, self._results(graph.outputs), self._expected)
 
     def moved_bytes(self) -> int:
         """Inputs and outputs once each; of a table or a pool, only the rows that are used."""

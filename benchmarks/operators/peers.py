@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,12 +12,29 @@ import torch.nn.functional as F
 Call = Callable[[], object]
 
 
+@dataclass
+class InPlace:
+    """A call that overwrites a copy of an input, which is restored before its result is checked."""
+
+    call: Call
+    restore: Call
+
+    def __call__(self) -> object:
+        return self.call()
+
+
+def _gates(*arguments: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The decay's logarithm, and the update's strength."""
+    a_log, a, dt_bias, b = arguments
+    return -a_log.exp() * F.softplus(a.float() + dt_bias), b.float().sigmoid()
+
+
 def fla_chunk(*arguments: Any) -> Call:
     """FLA at its best: the gates, and its cached table of chunks, are made outside the clock."""
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
 
-    q, k, v, state, a_log, a, dt_bias, b, offsets, scale = arguments
-    g, beta = -a_log.exp() * F.softplus(a.float() + dt_bias), b.float().sigmoid()
+    q, k, v, state, *gates, offsets, scale = arguments
+    g, beta = _gates(*gates)
 
     def call() -> object:
         output, new_state = chunk_gated_delta_rule(
@@ -30,6 +48,43 @@ def fla_chunk(*arguments: Any) -> Call:
         return output[0], new_state
 
     return call
+
+
+def flashinfer_chunk(*arguments: Any, split: bool) -> Call:
+    """FlashInfer at its best: the gates and the longest sequence are known outside the clock."""
+    from flashinfer.gdn_prefill import chunk_gated_delta_rule
+
+    q, k, v, state, *gates, offsets, scale = arguments
+    g, beta = _gates(*gates)
+    return partial(
+        chunk_gated_delta_rule,
+        *(q, k, v, g.exp(), beta, scale),
+        initial_state=state,
+        output_final_state=True,
+        cu_seqlens=offsets,
+        use_cp=split,
+        max_seqlen=int(offsets.diff().max()),
+    )
+
+
+def flashinfer_step(*arguments: Any) -> Call:
+    """FlashInfer's decode as engines call it, with no copy of the state in the clock."""
+    from flashinfer.gdn_decode import gated_delta_rule_decode_pretranspose as step
+
+    q, k, v, state, *gates, scale = arguments
+    copy = state.clone()
+    call = partial(step, q, k, v, copy, *gates, scale, use_qk_l2norm=False)
+    return InPlace(call, partial(copy.copy_, state))
+
+
+GDN_AT_BEST: dict[str, dict[str, Callable[..., Call]]] = {
+    "gdn_prefill": {
+        "fla_given_gates": fla_chunk,
+        "flashinfer_whole": partial(flashinfer_chunk, split=False),
+        "flashinfer_split": partial(flashinfer_chunk, split=True),
+    },
+    "gdn_decode": {"flashinfer_in_place": flashinfer_step},
+}
 
 
 def forget_autotuning() -> None:

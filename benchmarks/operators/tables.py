@@ -34,6 +34,12 @@ def _mean_us(rows: Sequence[Row], side: str) -> float | None:
     return geometric_mean(times) if all(times) else None
 
 
+def _over_best_peer(row: Row) -> float | None:
+    times = [each.latency_us for name, each in row.peers.items() if name != COPY]
+    best, ours = min(filter(None, times), default=None), row.first_guess.latency_us
+    return best / ours if best and ours else None
+
+
 def _line(label: str, rows: Sequence[Row], sides: Sequence[str]) -> str:
     ours, cells = _mean_us(rows, "ours"), [label, str(len(rows))]
     for side in sides:
@@ -67,6 +73,11 @@ def _table(rows: Sequence[Row]) -> str:
         _line("geometric mean", rows, sides),
         "",
     ]
+    if leads := [lead for row in rows if (lead := _over_best_peer(row))]:
+        lines.append(
+            f"- Over the best peer on each of {len(leads)} workloads: "
+            f"{geometric_mean(leads):.2f}×, and at least {min(leads):.2f}×."
+        )
     if tuning_s := sum(row.tuning_s or 0 for row in rows):
         lines.append(f"- Tuning took {tuning_s:.1f} s in all.")
     faults = {side: result.fault for side, result in results if result.fault}

@@ -32,7 +32,7 @@ class Graph:
                 self._graph.capture_end()
         torch.cuda.synchronize()
         self.outputs = result
-        self._call = call  # It holds tensors that the graph reads.
+        self.call = call  # It holds tensors that the graph reads.
 
     def replay(self) -> None:
         self._graph.replay()
