@@ -132,6 +132,16 @@ def test_only_a_faster_program_with_the_same_output_is_swapped(norm, swapped, se
     assert trial.output_matches == swapped.keys().isdisjoint({"output", "code"})
 
 
+def test_a_program_whose_whole_output_varies_is_not_said_to_match(norm):
+    accept(DATA, NORM, norm_kernel(f"return {FORMULA}"))
+    program, words = ScriptedProgram(), iter(b"Paris Lyon Nice Metz".split())
+    program.run = lambda variables: (
+        program.swapped if variables else ProgramRun([1.0], {"stdout": next(words)}, Counts())
+    )
+    trial = try_in_program(program, DATA, AbSettings(), print)
+    assert not trial.output_matches and "cannot be compared" in trial.selection.reason
+
+
 @pytest.mark.parametrize("choice", [Selection((), "It is slower.").to_json(), '{"defini'])
 def test_a_program_that_was_left_as_it_was_stays_so_unless_forced(norm, choice):
     accept(DATA, NORM, norm_kernel(f"return {FORMULA}"))

@@ -61,6 +61,18 @@ def test_lines_that_vary_in_the_original_are_left_out(second):
     assert not compare_output(originals, [b"pid 3\nLyon\n"], 0).matches
 
 
+@pytest.mark.parametrize(
+    ("second", "swapped", "matches"),
+    [
+        (b"Paris (0.29 s)", b"Paris (0.11 s)", True),
+        (b"Paris (0.29 s)", b"Lyon (0.11 s)", False),
+        (b"Nice (0.29 s)", b"Lyon (0.11 s)", True),
+    ],
+)
+def test_the_words_beside_a_varying_figure_are_compared(second, swapped, matches):
+    assert compare_output([b"Paris (0.31 s)", second], [swapped], 0).matches == matches
+
+
 @pytest.mark.parametrize("timer", [r"step \d: ([\d.]+) ms$", r"[\d.]+ ms"])
 def test_a_timer_takes_its_lines_out_of_the_output(timer):
     output = b"step 1: 2.5 ms\r\n\xff\nstep 2: 3 ms\n"

@@ -93,7 +93,7 @@ def print_comparison(result: "AbResult") -> None:
 
 
 def _described(difference: "Difference") -> str:
-    if difference.lines_left_out and not difference.lines_compared and difference.matches:
+    if difference.matches and not difference.is_evidence:
         return "not compared: every line differs among the original's own runs"
     text = "identical" if difference.identical else "differs"
     if not difference.identical and difference.max_absolute is not None:

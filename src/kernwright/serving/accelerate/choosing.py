@@ -101,6 +101,11 @@ def _why_not(ab: AbResult, settings: AbSettings) -> str | None:
     if ab.counts.withdrawn:
         return "A kernel disagreed with the original on a later call."
     if not (ab.output_matches or settings.accept_rounding):
+        if all(each.matches for each in ab.differences.values()):
+            return (
+                "All of its output differs from run to run, so the kernels' cannot be compared. "
+                "Seed it, name a printed time with --timer, or pass --accept-rounding."
+            )
         return (
             "Its output differs with the kernels. If that is rounding, such as other greedy tokens "
             "in bfloat16, pass --accept-rounding; if it is a printed time, name it with --timer."

@@ -42,6 +42,7 @@ class AbResult(Record):
     repeatable: bool | None
     """Whether the original gave the same output each time; None if it ran once."""
     output_matches: bool
+    """False too if all of the output varies in the original, so that nothing shows a match."""
     differences: dict[str, Difference]
     """For standard output, and for each named file."""
     counts: Counts
@@ -214,7 +215,8 @@ def _result(original: _Side, swapped: _Side, timer: re.Pattern[str] | None) -> A
         timer=timer.pattern if timer else None,
         kernels_ran=bool(hit),
         repeatable=is_repeatable if len(expected["stdout"]) > 1 else None,
-        output_matches=all(each.matches for each in differences.values()),
+        output_matches=all(each.matches for each in differences.values())
+        and any(each.is_evidence for each in differences.values()),
         differences=differences,
         counts=counts,
     )

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import zip_longest
 from statistics import median_low
@@ -35,6 +35,11 @@ class Difference(Record):
     """They differ among the original's own runs."""
     lines_compared: int = 0
 
+    @property
+    def is_evidence(self) -> bool:
+        """A NumPy file has no lines, and always is."""
+        return bool(self.lines_compared or self.lines_left_out == 0)
+
 
 def tolerance_of(dtypes: Iterable[str]) -> float:
     return max(TOLERANCES.get(dtype, 0.0) for dtype in ("float32", *dtypes))
@@ -57,8 +62,8 @@ class _SteadyLines:
     """The lines on which all runs of the original agree."""
 
     first: bytes
-    varying: frozenset[int] = frozenset()
-    """Line numbers, where the runs have equally many lines."""
+    varying: dict[int, frozenset[int] | None] = field(default_factory=dict)
+    """By line number, where the runs have equally many lines: see `_varying_figures`."""
     common: frozenset[bytes] | None = None
     """Otherwise, the lines that every run has."""
 
@@ -68,7 +73,8 @@ class _SteadyLines:
         if len(set(map(len, runs))) > 1:
             return cls(originals[0], common=frozenset(runs[0]).intersection(*runs))
         versions = enumerate(zip(*runs, strict=True))
-        return cls(originals[0], frozenset(at for at, lines in versions if len(set(lines)) > 1))
+        varying = {at: _varying_figures(lines) for at, lines in versions if len(set(lines)) > 1}
+        return cls(originals[0], varying)
 
     def _in(self, output: bytes) -> list[bytes]:
         lines = output.splitlines(True)
@@ -76,9 +82,21 @@ class _SteadyLines:
             return [line for line in lines if line in self.common]
         return [line for at, line in enumerate(lines) if at not in self.varying]
 
+    def _beside_figures(self, output: bytes) -> list[bytes]:
+        """The steady words of lines such as `Paris (0.31 s)`."""
+        return [
+            b" ".join(word for place, word in enumerate(line.split()) if place not in figures)
+            for at, line in enumerate(output.splitlines())
+            if (figures := self.varying.get(at))
+        ]
+
     def compare(self, output: bytes, tolerance: float) -> Difference:
         expected, actual = self._in(self.first), self._in(output)
-        pairs = zip_longest(expected, actual, fillvalue=b"")
+        pairs = zip_longest(
+            expected + self._beside_figures(self.first),
+            actual + self._beside_figures(output),
+            fillvalue=b"",
+        )
         wrong = next((pair for pair in pairs if not _lines_match(*pair, tolerance)), None)
         facts = {
             "matches": wrong is None,
@@ -87,6 +105,16 @@ class _SteadyLines:
             **({"first_line": _shown(*wrong)} if wrong else {}),
         }
         return difference(b"".join(expected), b"".join(actual)).model_copy(update=facts)
+
+
+def _varying_figures(versions: Sequence[bytes]) -> frozenset[int] | None:
+    """The places of the words that differ, or None unless they all hold numbers."""
+    words = [line.split() for line in versions]
+    if len(set(map(len, words))) > 1:
+        return None
+    differing = {at: each for at, each in enumerate(zip(*words, strict=True)) if len(set(each)) > 1}
+    are_figures = all(NUMBER.search(word) for each in differing.values() for word in each)
+    return frozenset(differing) if are_figures else None
 
 
 def _lines_match(original: bytes, swapped: bytes, tolerance: float) -> bool:
