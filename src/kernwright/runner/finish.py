@@ -109,18 +109,27 @@ def _final_round(
             break
         leader = standing
 
-    def merit(finalist: Finalist) -> tuple[bool, float]:
-        seen = on_seen(session.problem, finalist.verdict)
-        return seen.in_use is None or seen.in_use.comparison == "faster", score(seen)
-
     # A kernel that is not built in pays more for each call, so it may lead cold and lose in use.
-    if passed and not any(merit(f)[0] or is_builtin(f.candidate) for f in passed):
+    if any(f.verdict.in_use for f in passed) and not any(is_builtin(f.candidate) for f in passed):
         failed = {finalist.candidate.id for finalist in rejected}
         templates = (s for s in ranking if is_builtin(s.candidate) and s.candidate.id not in failed)
         if template := next(templates, None):
             finalist = _measure(session, template.trials[0].id, template.candidate)
             (passed if finalist.verdict.passed else rejected).append(finalist)
-    return max(passed, key=merit, default=None), rejected
+    return _best(session, passed), rejected
+
+
+def _best(session: Session, finalists: list[Finalist]) -> Finalist | None:
+    """By the search's measure, among those that gain in use and that none clearly beats there."""
+    verdicts = [on_seen(session.problem, finalist.verdict) for finalist in finalists]
+    surest = max((v.in_use.speedup_interval[0] for v in verdicts if v.in_use), default=0)
+
+    def merit(place: int) -> tuple[bool, bool, float]:
+        in_use = verdicts[place].in_use
+        gains = in_use is None or in_use.comparison == "faster"
+        return gains, in_use is None or in_use.speedup_interval[1] >= surest, score(verdicts[place])
+
+    return finalists[max(range(len(finalists)), key=merit)] if finalists else None
 
 
 def _shortlist(ranking: list[Standing]) -> Iterator[Standing]:
