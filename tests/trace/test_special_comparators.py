@@ -6,71 +6,10 @@ from support import trace_datasets as make
 from kernwright.ops.loading import tensor_problem
 from kernwright.trace.dataset import Dataset
 
-RNG = np.random.default_rng(0)
-
 
 def only_case(root, of, axes, **options):
     make.write(root, of, [make.workload("w", axes)])
     return tensor_problem(Dataset(root), of.name, **options).cases(acceptance=True)[0]
-
-
-def sampler_case(root, rows, vocabulary, **options):
-    inputs = {"probs": "float32[B,V]", "top_k": "int32[B]", "top_p": "float32[B]"}
-    of = make.definition(
-        "top_k_top_p", inputs, {"samples": "int64[B]"}, "def run(a, b, c): ...", op_type="sampling"
-    )
-    return only_case(root, of, {"B": rows, "V": vocabulary}, **options)
-
-
-def draws(case, inputs, choose):
-    """`choose` gets the likeliest tokens that top-k, then top-p, keep, and their probabilities."""
-    columns = []
-    for row, k, p in zip(inputs["probs"], inputs["top_k"], inputs["top_p"], strict=True):
-        tokens = np.argsort(-row)[:k]
-        mass = row[tokens].astype(float) / row[tokens].sum()
-        mass = mass[np.cumsum(mass) - mass <= p]
-        columns.append(choose(tokens[: len(mass)], mass / mass.sum(), case.draws))
-    return [{"samples": call} for call in np.stack(columns, axis=1)]
-
-
-def fair(tokens, mass, count):
-    return RNG.choice(tokens, count, p=mass)
-
-
-@pytest.mark.parametrize("rows", [1, 40])
-def test_only_a_fair_sampler_has_the_right_distribution(tmp_path, rows):
-    case = sampler_case(tmp_path, rows, 200)
-    inputs = dict(case.call_inputs(1, np.empty), top_k=np.full(rows, 50))
-    assert inputs["probs"].sum(axis=1) == pytest.approx(1, abs=1e-5)
-    assert case.check_draws(inputs, draws(case, inputs, fair)) is None
-    greedy = draws(case, inputs, lambda tokens, mass, count: np.full(count, tokens[0]))
-    assert case.check(inputs, greedy[0], None) is None
-    assert "distribution" in case.check_draws(inputs, greedy)
-
-
-def test_tokens_outside_top_k_or_top_p_are_refused(tmp_path):
-    def fault(case, token, k, p):
-        probs = np.array([[0.1, 0.5, 0.0, 0.4]], np.float32)
-        inputs = {"probs": probs, "top_k": np.array([k]), "top_p": np.array([p])}
-        return case.check(inputs, {"samples": np.array([token])}, None)
-
-    case = sampler_case(tmp_path / "a", 1, 4)
-    assert fault(case, 0, 3, 1.0) is None
-    assert "top_k" in fault(case, 0, 2, 1.0)
-    assert "top_p" in fault(case, 0, 4, 0.6)
-    assert "probability 0" in fault(case, 2, 4, 1.0)
-    assert "vocabulary" in fault(case, -1, 4, 1.0)
-    # The token that crosses p: the published references keep it, and FlashInfer-Bench does not.
-    assert fault(case, 3, 4, 0.6) is None
-    assert "top_p" in fault(sampler_case(tmp_path / "b", 1, 4, compatibility=True), 3, 4, 0.6)
-
-
-def test_a_sampler_may_break_ties_as_it_likes(tmp_path):
-    case = sampler_case(tmp_path, 1, 100)
-    probs = np.full((1, 100), 0.01, np.float32)
-    inputs = {"probs": probs, "top_k": np.array([10]), "top_p": np.array([1.0])}
-    calls = [{"samples": RNG.integers(90, 100, 1)} for _ in range(case.draws)]
-    assert case.check_draws(inputs, calls) is None
 
 
 def test_the_indexer_may_use_any_order_but_only_the_best_reachable_tokens(tmp_path):

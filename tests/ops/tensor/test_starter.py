@@ -26,7 +26,7 @@ def dataset(tmp_path_factory):
 
 
 def test_every_definition_has_workloads_baselines_and_a_figure(dataset):
-    assert len(dataset.definitions) == 17
+    assert len(dataset.definitions) == len(tensor_families().starters())
     for name in dataset.definitions:
         problem = tensor_problem(dataset, name)
         assert 3 <= len(problem.cases(acceptance=False)) <= len(problem.cases(acceptance=True))

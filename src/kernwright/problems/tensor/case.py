@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kernwright.core.errors import InputError
 from kernwright.core.problem import Allocate, Arrays, HardInput, Shape, Values, numpy_dtype
@@ -26,6 +26,8 @@ class WorkloadCase:
     smaller: "WorkloadCase | None" = field(default=None, repr=False)
     """What the sanitizers run instead, if this workload is too large for them."""
     hard_inputs: Sequence[HardInput] = field(default=(), repr=False)
+    baseline_comparators: Mapping[str, Comparator] = field(default_factory=dict, repr=False)
+    """For the baselines that have a key in their names, and are less exact than a kernel may be."""
 
     @property
     def definition(self) -> Definition:
@@ -55,6 +57,10 @@ class WorkloadCase:
         fault = self._form_fault(outputs, optional_outputs(self.definition))
         return fault or self.comparator.mismatch(inputs, outputs, expected or {})
 
+    def for_baseline(self, name: str) -> "WorkloadCase":
+        own = (each for key, each in self.baseline_comparators.items() if key in name)
+        return next((replace(self, comparator=each) for each in own), self)
+
     def _form_fault(self, results: Arrays, optional: Sequence[str] = ()) -> str | None:
         definition = self.definition
         in_place = {name: definition.inputs[name] for name in definition.in_place}
@@ -81,10 +87,10 @@ class WorkloadCase:
         return self.comparator.draws(math.prod(*self.output_shapes().values()))
 
     def check_draws(self, inputs: Values, outputs: Sequence[Arrays]) -> str | None:
+        """Each of `outputs` has passed `check`."""
         if not isinstance(self.comparator, SamplingComparator):
             return None
-        fault = next(filter(None, map(self._form_fault, outputs)), None)
-        return fault or self.comparator.distribution_mismatch(inputs, outputs)
+        return self.comparator.distribution_mismatch(inputs, outputs)
 
     def _bytes(self, names: Sequence[str]) -> int:
         return sum(tensor_bytes(self.definition, self.workload, name) for name in names)

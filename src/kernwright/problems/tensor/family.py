@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from kernwright.core.candidate import Template
 from kernwright.core.device import Device
 from kernwright.problems.tensor.draw import Generator
-from kernwright.problems.tensor.hard_inputs import InputChanges, general_changes, shuffle_rows
-from kernwright.problems.tensor.sampling import is_sampling, sampling_generators
+from kernwright.problems.tensor.hard_inputs import InputChanges, general_changes
 from kernwright.problems.tensor.signature import Match, Signature
 from kernwright.problems.tensor.starters import Starter
 from kernwright.trace.format import Definition
@@ -35,6 +34,8 @@ class TensorFamily:
     input_changes: Callable[[Match], InputChanges] = lambda match: InputChanges()
     """Its hard inputs, and how its integer inputs vary. With none, it gets the general ones."""
     named_input_changes: Callable[[Definition], InputChanges] = lambda definition: InputChanges()
+    takes_tables: bool = False
+    """Whether it sees definitions that have an integer matrix among their inputs."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ class TensorFamilies:
         signature = Signature(definition)
         if not signature.understood or not signature.floats:
             return []
-        return [(family, match) for family in self.members for match in family.matches(signature)]
+        families = (f for f in self.members if f.takes_tables or not signature.tables)
+        return [(family, match) for family in families for match in family.matches(signature)]
 
     def matches(self, definition: Definition) -> list[Match]:
         return [match for _, match in self.readings(definition)]
@@ -62,7 +64,7 @@ class TensorFamilies:
 
     def generators(self, definition: Definition) -> dict[str, Generator]:
         """By input name. Inputs that may take the format's random values are left out."""
-        found = sampling_generators(definition)
+        found: dict[str, Generator] = {}
         for family in self.members:
             found |= family.named_generators(definition)
         for family, match in self.readings(definition)[:1]:
@@ -78,8 +80,6 @@ class TensorFamilies:
             found = sum((family.named_input_changes(definition) for family in self.members), found)
         if not found.hard:
             found += general_changes(definition, self.generators(definition))
-        if is_sampling(definition) and "top_k" in definition.inputs:
-            found += InputChanges(timed=[shuffle_rows("top_k")])
         return found
 
     def starters(self) -> list[Starter]:

@@ -287,7 +287,8 @@ def _share_out(hard_inputs: Sequence[HardInput], cases: Sequence[WorkloadCase]) 
     """
     by_size = sorted(cases, key=lambda case: case.size_bytes)
     small = [case for case in by_size if case.size_bytes <= HARD_INPUT_BYTES] or by_size[:1]
-    for case in (small[0], small[len(small) // 2], small[-1]):
+    # A sampler meets each of them in many calls, and in the fewest where it has the most rows.
+    for case in small[-1:] if small[0].draws else (small[0], small[len(small) // 2], small[-1]):
         case.hard_inputs = hard_inputs
     for case, hard in zip(reversed(by_size[len(small) :]), hard_inputs, strict=False):
         case.hard_inputs = [hard]

@@ -55,14 +55,16 @@ class Signature:
         tensors = [item for item in inputs if definition.inputs[item.name].shape is not None]
         self.floats = [item for item in tensors if item.dtype in FLOATS and item.shape]
         self.indices = [item for item in tensors if item.dtype in INDICES and len(item.shape) == 1]
+        self.tables = [item for item in tensors if item.dtype in INDICES and len(item.shape) == 2]
         self.reals = [item for item in inputs if item not in tensors and "float" in item.dtype]
         self.outputs = [
             argument(slot, *item) for slot, item in enumerate(definition.outputs.items())
         ]
         self.in_place = [item for item in tensors if item.name in definition.in_place]
-        self.understood = bool(self.outputs) and len(self.floats + self.indices) == len(tensors)
+        known = self.floats + self.indices + self.tables
+        self.understood = bool(self.outputs) and len(known) == len(tensors)
         self.op_type, self.options = definition.op_type, definition.kernwright.options or {}
-        self.input_count = len(inputs)
+        self.inputs, self.input_count = inputs, len(inputs)
         self.is_plain = not self.indices and not self.in_place
         self.is_bfloat16 = all(item.dtype == "bfloat16" for item in self.floats)
         self._nodes = list(ast.walk(ast.parse(definition.reference)))
