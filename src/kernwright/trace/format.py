@@ -25,6 +25,7 @@ from pydantic import (
 from kernwright.core.errors import InputError
 from kernwright.core.files import stays_inside
 from kernwright.core.problem import Shape
+from kernwright.trace.references import in_input_order, only_written
 
 Name = Annotated[str, StringConstraints(min_length=1)]
 Size = Annotated[int, Field(ge=0)]
@@ -140,6 +141,8 @@ class PytorchCall(TraceRecord):
     returns: Any
     """Lists and dicts, with the positions of the outputs in them."""
     notes: list[str]
+    matmul_tf32: bool = False
+    """Whether the program let float32 matrix products use TF32."""
 
 
 class DefinitionExtension(TraceRecord):
@@ -179,7 +182,7 @@ class Definition(TraceRecord):
         for name, tensor in (self.inputs | self.outputs).items():
             unknown = [axis for axis in tensor.shape or () if axis not in self.axes]
             faults += [f"{name} uses the undeclared axis {axis}" for axis in unknown]
-        for name in self.in_place:
+        for name in self.kernwright.in_place:
             if name not in self.inputs or self.inputs[name].shape is None:
                 faults.append(f"in_place names {name}, which is not a tensor input")
         try:
@@ -196,7 +199,14 @@ class Definition(TraceRecord):
 
     @property
     def in_place(self) -> list[str]:
-        return self.kernwright.in_place
+        tensors = tuple(name for name, spec in self.inputs.items() if spec.shape is not None)
+        written = only_written(self.reference, tensors)
+        return list(dict.fromkeys([*self.kernwright.in_place, *written]))
+
+    @property
+    def positional_reference(self) -> str:
+        """The reference as it is called."""
+        return in_input_order(self.reference, tuple(self.inputs))
 
     @property
     def constants(self) -> dict[str, int]:

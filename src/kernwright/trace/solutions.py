@@ -26,7 +26,7 @@ def reference_of(definition: Definition) -> Candidate:
     return Candidate(
         name=REFERENCE,
         language="python",
-        sources={"kernel.py": definition.reference},
+        sources={"kernel.py": definition.positional_reference},
         entry="kernel.py::run",
         binding="python",
         origin="dataset",

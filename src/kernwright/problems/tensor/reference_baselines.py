@@ -34,7 +34,7 @@ eager, compiled = (if_short(reference.run, each) for each in (reference.run, com
 def compiled_sources(definition: Definition) -> dict[str, str]:
     """`main.py::run` is the reference under `torch.compile`, specialised to each shape."""
     entry = _COMPILED_ENTRY.format(parameters=", ".join(argument_names(definition)))
-    sources = {"main.py": entry, "reference.py": definition.reference}
+    sources = {"main.py": entry, "reference.py": definition.positional_reference}
     if has_loop(definition.reference):
         sources["main.py"] += _SHORT_LOOPS_ONLY
         sources |= shipped_sources(Path(__file__).with_name("short_loops.py"))

@@ -146,7 +146,7 @@ def _all_visible_mask(
 
 
 def _is_used(definition: Definition, name: str) -> bool:
-    body = parse_python(definition.reference, "the reference").body
+    body = parse_python(definition.positional_reference, "the reference").body
     run = [node for node in body if isinstance(node, ast.FunctionDef) and node.name == "run"][-1]
     parameters = [*run.args.posonlyargs, *run.args.args][list(definition.inputs).index(name) :]
     names = {node.id for node in ast.walk(run) if isinstance(node, ast.Name)}
@@ -157,7 +157,7 @@ def _wrapped_reference(definition: Definition, arguments: dict[str, str], value:
     inner = f"_run_with_{len(definition.inputs)}_inputs"
     values = ", ".join(arguments.get(name, "_dropped") for name in definition.inputs)
     return (
-        f"{definition.reference.rstrip()}\n\n\n{inner} = run\n\n\n"
+        f"{definition.positional_reference.rstrip()}\n\n\n{inner} = run\n\n\n"
         f"def run({', '.join(arguments.values())}):\n"
         + ("    import torch\n\n" if "torch." in value else "")
         + f"    _dropped = {value}\n    return {inner}({values})\n"
@@ -170,6 +170,8 @@ def _without(definition: Definition, name: str, reference: str) -> Definition:
     unused = (set(definition.inputs[name].shape or ()) - used) & set(definition.variables)
     axes = {axis: spec for axis, spec in definition.axes.items() if axis not in unused}
     changes: dict[str, object] = {"axes": axes, "inputs": inputs, "reference": reference}
+    if definition.in_place != definition.kernwright.in_place:  # The new `run` would hide them.
+        changes["kernwright"] = definition.kernwright.changed(in_place=definition.in_place)
     if definition.constraints:
         gone = {name, *unused}
         changes["constraints"] = [c for c in definition.constraints if not names_in(c) & gone]

@@ -63,6 +63,12 @@ class RecordChecks:
         for found in self._dataset.all_definitions:
             definition = found.record
             self._signature(found, "The reference", reference_issue(definition), "reference")
+            if definition.positional_reference != definition.reference:
+                message = (
+                    "The reference names the inputs in another order. It gets them by name here, "
+                    "but other tools pass them by position."
+                )
+                self._findings.warning("inputs", found, message, "reference")
             used = {axis for spec in definition.inputs.values() for axis in spec.shape or ()}
             for axis in set(definition.variables) - used:
                 message = (
