@@ -6,12 +6,15 @@ import shutil
 import numpy as np
 import pytest
 from support.commands import QUICK, command
+from support.devices import gpu
+from support.trace_datasets import CPU
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 
 import kernwright
 from kernwright.core.problem import arrays_in
+from kernwright.judge import Judge
 from kernwright.problems.tensor.pytorch.tracing import problem_file
 from kernwright.runner import pytorch_inputs
 from kernwright.runner.inputs import open_problem
@@ -219,3 +222,35 @@ def test_wrong_uses_from_python_are_named():
     ]:
         with pytest.raises(kernwright.InputError, match=cause):
             kernwright.optimize(source, device="cpu", **options)
+
+
+def test_a_baseline_uses_tf32_where_the_users_pytorch_does(request):
+    def names(problem, device):
+        return [each.name for each in problem.baselines(device) if "TF32" in each.name]
+
+    convolution = problem_of(nn.Conv1d(4, 4, 3), (torch.randn(1, 4, 9),))
+    assert names(convolution, gpu())[0] == "reference with TF32"
+    assert not names(convolution, CPU)
+    assert not names(problem_of(nn.Linear(4, 4), (torch.randn(2, 4),)), gpu())
+    products = torch.backends.cuda.matmul
+    before, products.fp32_precision = products.fp32_precision, "tf32"
+    request.addfinalizer(lambda: setattr(products, "fp32_precision", before))
+    assert names(problem_of(nn.Linear(4, 4), (torch.randn(2, 4),)), gpu())
+
+    (case,) = convolution.cases(acceptance=True)
+    exact = {"output": np.ones((1, 4, 7), np.float32)}
+    rounded = {"output": exact["output"] + 2**-10}
+    assert case.for_baseline("reference with TF32").check({}, rounded, exact) is None
+    assert case.for_baseline("reference").check({}, rounded, exact)
+    assert case.check({}, rounded, exact)
+
+
+@pytest.mark.gpu
+def test_a_float32_convolution_is_compared_with_tf32(monkeypatch):
+    monkeypatch.setenv("KERNWRIGHT_COMPILED_BASELINE", "0")
+    settings = Settings(device="cuda")
+    inputs = {"example_inputs": (torch.randn(8, 128, 32, 32),)}
+    problem = open_problem(nn.Conv2d(128, 128, 1), inputs, settings)[0]
+    with Judge(problem, settings.open_target()) as judge:
+        baseline = judge.baseline()
+    assert "reference with TF32" in baseline.alternatives_us, baseline.failures

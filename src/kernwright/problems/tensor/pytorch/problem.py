@@ -13,20 +13,17 @@ from kernwright.core.device import Device
 from kernwright.core.files import replacing
 from kernwright.core.problem import Arrays, HardInput, InputChange
 from kernwright.core.verdict import Verdict
+from kernwright.problems.tensor.case import WorkloadCase
+from kernwright.problems.tensor.comparators import comparator_for
 from kernwright.problems.tensor.hard_inputs import SAMPLE, InputChanges, general_changes, zero_rows
 from kernwright.problems.tensor.problem import TensorProblem
-from kernwright.problems.tensor.signature import Signature
+from kernwright.problems.tensor.pytorch import tf32
 from kernwright.trace.chunks import map_chunks
 from kernwright.trace.format import PytorchCall
 from kernwright.trace.layout import SNAPSHOTS
 from kernwright.trace.snapshots import OWNER_ONLY
 
 INPUT = "input"
-TF32_NOTE = (
-    "The baseline runs cuDNN in full float32, as the tolerance demands. By default PyTorch lets it "
-    "use TF32, which is less exact and may be faster than both."
-)
-_CUDNN_OPERATORS = ("conv", "lstm", "gru", "rnn")
 WIDENING = 8
 """Takes values in [0, 1) past the bends of activations such as ReLU6 and hard tanh."""
 
@@ -58,14 +55,25 @@ class PytorchProblem(TensorProblem):
             if spec.is_float and spec.shape is not None and self.call.sources[name][0] == role
         ]
 
-    def notes(self, device: Device) -> Sequence[str]:
-        definition = self.definition
-        has_float32 = any(
-            spec.dtype == "float32" and spec.shape for spec in definition.inputs.values()
+    def _open_cases(self, stand_ins: bool) -> list[WorkloadCase]:
+        cases = super()._open_cases(stand_ins)
+        coarser = comparator_for(self.definition, tf32.tf32_acceptance(self.acceptance))
+        for case in cases:
+            case.baseline_comparators = {tf32.WITH_TF32: coarser}
+        return cases
+
+    def _uses_tf32(self, device: Device) -> bool:
+        return device.kind == "cuda" and tf32.uses_tf32(self.definition)
+
+    def baselines(self, device: Device) -> Sequence[Candidate]:
+        """The exact forms stay, for a module that TF32 takes past even the coarser tolerance."""
+        exact = super().baselines(device)
+        return (
+            [*tf32.with_tf32(self.definition, exact), *exact] if self._uses_tf32(device) else exact
         )
-        uses_cudnn = device.kind == "cuda" and Signature(definition).calls(*_CUDNN_OPERATORS)
-        tf32 = [TF32_NOTE] if has_float32 and uses_cudnn else []
-        return [*self.call.notes, *tf32, *super().notes(device)]
+
+    def notes(self, device: Device) -> Sequence[str]:
+        return [*self.call.notes, *[tf32.NOTE] * self._uses_tf32(device), *super().notes(device)]
 
     def publish(self, candidate: Candidate, verdict: Verdict) -> Sequence[str]:
         """The dataset is the run's own, and the run holds the winner."""

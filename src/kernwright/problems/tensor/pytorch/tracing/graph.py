@@ -86,6 +86,7 @@ def trace(
             "training": _training_modes(function),
             "returns": flat.returns[0],
             "notes": notes,
+            "matmul_tf32": torch.backends.cuda.matmul.fp32_precision == "tf32",
         },
     }
     return description, {name: inputs[name].value for name, node in nodes.items() if node}
