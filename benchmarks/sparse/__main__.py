@@ -52,7 +52,9 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--gpu", type=int, default=0)
     add("--threads", type=int)
     add("--time-budget", type=float, metavar="S", help="tuning for each row; 0 for none")
-    add("--effort", default="final", choices=("trial", "final"), help="`trial` is much quicker")
+    add("--effort", default="final", choices=("tune", "trial", "final"), help="quickest first")
+    add("--timeout", type=float, default=60, metavar="S", help="for a kernel or peer that hangs")
+    add("--build-only", action="store_true", help="fill the build cache, and measure nothing")
     add("--no-sanitize", action="store_true")
     add("--profile", action="store_true", help="keep each kernel's profile in its row")
     add("--peer", action="append", default=[], metavar="NAME=LIBRARY", help="has the kernel ABI")
@@ -130,10 +132,10 @@ def read_peers(options: argparse.Namespace, bench: Bench) -> list[Candidate]:
 
 def run(options: argparse.Namespace) -> None:
     sanitize = not options.no_sanitize
-    shared = {name: getattr(options, name) for name in ("device", "gpu", "threads", "profile")}
-    settings = Settings().with_options(
-        shared | {"sanitize": sanitize, "time_budget": options.time_budget}
-    )
+    names = "device", "gpu", "threads", "profile", "timeout", "time_budget"
+    shared = {name: getattr(options, name) for name in names}
+    stages = {"sanitize": sanitize, "in_use": options.effort == "final"}
+    settings = Settings().with_options(shared | stages)
     method = Method(time_budget_s=options.time_budget, effort=options.effort, sanitize=sanitize)
     bench = Bench(settings.open_target(), settings, method, options.baseline_itself)
     peers = read_peers(options, bench)
@@ -144,7 +146,7 @@ def run(options: argparse.Namespace) -> None:
         matrix = read(Path(job.spec.input), job.spec.dtype)
         own_peers = peers if job.spec.op == options.op[0] else []
         problem = ProblemWithPeers(job.row.matrix, job.spec, matrix, own_peers)
-        problem.features()
+        bench.prebuild(problem)
         return problem
 
     def measure(job: Job, prepared: Future[ProblemWithPeers] | None) -> None:
@@ -161,6 +163,10 @@ def run(options: argparse.Namespace) -> None:
         print(plain(_progress_line(row)), file=sys.stderr, flush=True)
 
     jobs = pending_jobs(options, bench, {peer.name for peer in peers})
+    if options.build_only:
+        with ThreadPoolExecutor() as builders:
+            list(builders.map(prepare, jobs))
+        return
     if bench.target.device.kind == "cpu":
         # Reading ahead would take cores from the kernel that is being timed.
         for job in jobs:
@@ -194,6 +200,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if options.inputs:
             run(options)
+        if options.build_only:
+            return 0
         rows = read_rows(options.out)
         if not rows:
             raise InputError(f"{options.out} holds no rows. Name a folder of matrices.")

@@ -11,11 +11,10 @@ from benchmarks.sparse.rows import Method, TunedTrial
 from kernwright.core.candidate import Candidate, Template
 from kernwright.core.device import Device
 from kernwright.core.problem import ProblemSpec
-from kernwright.core.verdict import Verdict
+from kernwright.core.verdict import Effort, Verdict
+from kernwright.judge import Judge
 from kernwright.matrix_files.csr import Csr
 from kernwright.ops.loading import sparse_problem
-from kernwright.runner.optimize import open_session
-from kernwright.runner.progress import Progress
 from kernwright.runner.session import Session
 from kernwright.runner.settings import Settings
 from kernwright.search.strategy import standings
@@ -64,28 +63,37 @@ class Bench:
     method: Method
     baseline_itself: bool
 
+    def prebuild(self, problem: ProblemWithPeers) -> None:
+        with Judge(problem, self.target, self.settings.judge) as judge:
+            judge.prebuild(Tuner(problem.templates(self.target.device)).guesses())
+
     def measure(self, problem: ProblemWithPeers) -> dict[str, Any]:
         """The measured fields of a row."""
-        device = self.target.device
+        device, settings = self.target.device, self.settings
         info = RunInfo(name=problem.name, problem=problem.spec, fingerprint="", device=device.kind)
-        with tempfile.TemporaryDirectory() as folder:
-            run = Run.create(Path(folder), info)
-            with open_session(run, problem, self.target, self.settings, Progress()) as session:
-                fields = self._ours(session, problem.own_templates(device))
-                baseline = session.judge.baseline_candidate() if self.baseline_itself else None
-                if baseline:
-                    fields["baseline_itself"] = self._afresh(session, baseline)
-                # Last, since a peer that crashes takes the warm worker with it.
-                fields["peers"] = {peer.name: self._afresh(session, peer) for peer in problem.peers}
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            Judge(problem, self.target, settings.judge) as judge,
+        ):
+            session = Session(Run.create(Path(folder), info), problem, self.target, judge, settings)
+            if not (templates := problem.own_templates(device)):
+                return {"error": "no template fits"}
+            best, fields = self._ours(judge, session, templates)
+            if self.baseline_itself and (baseline := judge.baseline_candidate()):
+                fields["baseline_itself"] = self._afresh(judge, baseline)
+            if problem.peers:
+                is_alike = self.method.effort is Effort.TUNE
+                fields["beside_peers"] = fields["tuned"] if is_alike else judge.time_alone(best)
+            # Last, since a peer that crashes takes the warm worker with it.
+            fields["peers"] = {peer.name: judge.time_alone(peer) for peer in problem.peers}
         return fields
 
-    def _ours(self, session: Session, templates: Sequence[Template]) -> dict[str, Any]:
+    def _ours(
+        self, judge: Judge, session: Session, templates: Sequence[Template]
+    ) -> tuple[Candidate, dict[str, Any]]:
         guesses = Tuner(templates).guesses()
-        if not guesses:
-            return {"error": "no template fits"}
-        session.judge.prebuild(guesses)
         best = guesses[0]
-        first_guess = tuned = self._afresh(session, best)
+        first_guess = tuned = self._afresh(judge, best)
         started = time.monotonic()
         if self.method.time_budget_s != 0:
             with session.run.writer(TUNE_BRANCH) as writer:
@@ -95,10 +103,10 @@ class Bench:
         # better of two fresh timings would flatter the table.
         for standing in standings(session.run.trials())[:MAX_FINALISTS]:
             best = standing.candidate
-            tuned = first_guess if best == guesses[0] else self._afresh(session, best)
+            tuned = first_guess if best == guesses[0] else self._afresh(judge, best)
             if tuned.passed:
                 break
-        return {
+        return best, {
             "first_guess": first_guess,
             "tuned": tuned,
             "kernel": best.name,
@@ -107,8 +115,10 @@ class Bench:
             "trials": _trials(session.run),
         }
 
-    def _afresh(self, session: Session, candidate: Candidate) -> Verdict:
-        return session.judge.judge(candidate, self.method.effort)
+    def _afresh(self, judge: Judge, candidate: Candidate) -> Verdict:
+        if self.method.effort is Effort.TUNE:
+            return judge.time_alone(candidate)
+        return judge.judge(candidate, self.method.effort)
 
 
 def _trials(run: Run) -> tuple[TunedTrial, ...]:

@@ -44,6 +44,8 @@ class Row(Record):
     total_s: float = 0.0
     trials: tuple[TunedTrial, ...] = ()
     peers: dict[str, Verdict] = Field(default_factory=dict)
+    beside_peers: Verdict | None = None
+    """The tuned kernel, timed as the peers are."""
     baseline_itself: Verdict | None = None
 
     def path(self, out: Path) -> Path:

@@ -84,13 +84,21 @@ def figures(row: Row) -> Figures:
         if not row.operation.startswith("spgemm f"):
             line |= {"setup_us": case.kernel.setup_us, "break_even_calls": case.break_even_calls}
         line |= _over_families(tuned)
-        for name, peer in row.peers.items():
-            if peer.passed and peer.latency_us and tuned.latency_us:
-                line[f"{name} µs"] = peer.latency_us
-                line[f"over {name} ×"] = peer.latency_us / tuned.latency_us
+        line |= _over_peers(row, tuned)
     if row.baseline_itself:
         line["baseline_itself"] = row.baseline_itself.speedup_interval
     return line
+
+
+def _over_peers(row: Row, tuned: Verdict) -> Figures:
+    """`the best` is the fastest of the baseline and of those peers that were right."""
+    if not (row.beside_peers and (own_us := row.beside_peers.latency_us)):
+        return {}
+    times = {name: peer.latency_us for name, peer in row.peers.items() if peer.latency_us}
+    ratios = {f"over {name} ×": time_us / own_us for name, time_us in times.items()}
+    best = min(filter(None, (tuned.speedup, *ratios.values())), default=None)
+    peers_us = {f"{name} µs": time_us for name, time_us in times.items()}
+    return peers_us | ratios | {"over the best ×": best}
 
 
 def _over_families(tuned: Verdict) -> Figures:

@@ -6,7 +6,12 @@ from support.commands import QUICK, write_matrix
 from benchmarks.sparse import tables
 from benchmarks.sparse.__main__ import main
 from benchmarks.sparse.rows import read_rows
-from kernwright.core.verdict import BaselineResult
+from kernwright.core.verdict import BaselineResult, Status
+from kernwright.ops import spec_of
+from kernwright.ops.loading import matrix_problem
+from kernwright.targets import open_target
+from kernwright.targets.build import build
+from specimens.inputs import matrix
 
 
 def test_shards_add_up_to_one_table_in_which_a_failure_shows(tmp_path, capsys):
@@ -33,3 +38,34 @@ def test_shards_add_up_to_one_table_in_which_a_failure_shows(tmp_path, capsys):
 
     elsewhere = good.model_copy(update={"device": "another card"})
     assert len(tables.tables([good, elsewhere])) == 2
+
+
+def test_a_peer_that_fails_is_reported_and_stops_no_other(tmp_path, capsys):
+    problem, device = (
+        matrix_problem(spec_of(input="test", op="spmv"), matrix()),
+        open_target("cpu").device,
+    )
+    honest = problem.starter(device)
+    bodies = {
+        "crashing": "__builtin_trap();",
+        "hanging": "for (volatile int spin = 1; spin;) {} return 0;",
+        "wrong": "kw_output<kw_value>(ctx, KW_Y, kw_a(ctx).rows); return 0;",
+    }
+    sources = {
+        name: {honest.entry: f'#include "kw_sparse.h"\nint kw_run(kw_context* ctx) {{ {body} }}'}
+        for name, body in bodies.items()
+    }
+    words = [str(write_matrix(tmp_path / "a.mtx")), "--out", str(tmp_path), *QUICK, "--op=spmv"]
+    for name, own in (sources | {"honest": honest.sources}).items():
+        peer = honest.model_copy(update={"sources": own})
+        library = build(peer, problem.contract, device, "none", sanitized=False).product
+        words.append(f"--peer={name}={library}")
+    assert main([*words, "--effort=tune", "--time-budget=0", "--timeout=2"]) == 0
+    (row,) = read_rows(tmp_path)
+    statuses = [Status.RUNTIME_ERROR, Status.TIMEOUT, Status.INCORRECT, Status.PASSED]
+    assert [peer.status for peer in row.peers.values()] == statuses
+    printed = capsys.readouterr().out
+    assert all(f"Failed: a: {name}" in printed for name in bodies)
+    line = tables.figures(row)
+    assert line["over the best ×"] == min(line["tuned"], line["over honest ×"])
+    assert "over wrong ×" not in line

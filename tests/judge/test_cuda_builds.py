@@ -6,8 +6,10 @@ import pytest
 
 from kernwright.core.device import Device
 from kernwright.core.verdict import KernelFailure, Status
+from kernwright.problems.sparse import device_oracle
 from kernwright.targets import sandbox, workers
 from kernwright.targets.build import build
+from kernwright.targets.device_oracle import oracle_library
 from specimens.catalogue import specimens
 
 pytestmark = pytest.mark.nvcc
@@ -26,6 +28,10 @@ def built(name, problem):
 def test_the_worker_compiles():
     (program,) = workers.native_worker(AMPERE, under_tool=False).command
     assert b"harness_starting_gun" in Path(program).read_bytes()
+
+
+def test_the_oracle_on_the_device_compiles():
+    assert b"oracle_loop" in oracle_library(device_oracle.SOURCE, AMPERE).read_bytes()
 
 
 def test_nvcc_works_confined_and_reports_registers(spmv):

@@ -9,7 +9,7 @@ from kernwright.core.candidate import Candidate
 from kernwright.core.problem import Case
 from kernwright.core.record import digest
 from kernwright.core.verdict import BaselineResult, Effort, KernelFailure, Status, Timing
-from kernwright.judge.input_source import CallInputs, InputSource, secret_seed
+from kernwright.judge.input_source import Draw, InputSource, secret_seed
 from kernwright.judge.loaded_kernel import LoadedKernel
 from kernwright.judge.noise import could_be_faster
 from kernwright.judge.timing import PLANS, SamplingPlan, TimedCalls, take_rounds
@@ -70,15 +70,15 @@ class Baselines:
 
     def prepare(
         self, baseline: Candidate, side: TimedCalls, warm_ups: int
-    ) -> Callable[[CallInputs], None]:
+    ) -> Callable[[Draw], None]:
         """Set a baseline up on the current case, warm it up, and return its timed call."""
         source, loaded = self._source, side.loaded
         with self._dropped_on_failure(baseline):
             loaded.set_up(source.case, source.fixed)
             for _ in range(warm_ups):
-                loaded.warm_up(source.inputs(source.warm_up_seed()))
+                loaded.warm_up(source.warm_up_inputs(loaded))
 
-        def turn(draw: CallInputs) -> None:
+        def turn(draw: Draw) -> None:
             with self._dropped_on_failure(baseline):
                 side.take(source, draw)
 

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from statistics import median
 
 from kernwright.core.in_use import PythonCall
-from kernwright.core.problem import Contract, Shape, Slot, Values
+from kernwright.core.problem import Contract, Shape, Slot
 from kernwright.core.verdict import Timing
-from kernwright.judge.input_source import CallInputs, InputSource
+from kernwright.judge.input_source import Draw, InputSource
 from kernwright.judge.loaded_kernel import LoadedKernel, Role
 from kernwright.judge.timing import TimedCalls
 from kernwright.targets.build import Build
+from kernwright.targets.device_oracle import CallValues, DeviceCheck
 from kernwright.targets.session import KernelCall, WorkerSession
 
 BURST_US = 3000
@@ -58,9 +59,9 @@ class BurstWorker(LoadedKernel):
         self.calls, self.rehearsals = 1, 0
         """The rehearsals are untimed calls on old inputs, just before a burst."""
 
-    def call(self, values: Values) -> KernelCall:
+    def call(self, values: CallValues, check: DeviceCheck | None = None) -> KernelCall:
         numbers = self.calls, secrets.randbelow(self.calls), self.rehearsals
-        return super().call({**values, **dict(zip(BURST_SLOTS, numbers, strict=True))})
+        return super().call({**values, **dict(zip(BURST_SLOTS, numbers, strict=True))}, check)
 
     def _description(self, shapes: Mapping[str, Shape | None]) -> str:
         call = self.python_call
@@ -85,7 +86,7 @@ class TimedBursts:
         self._new_us: list[float] = []
         self._seen_us: list[float] = []
 
-    def calibrate(self, draw: CallInputs) -> None:
+    def calibrate(self, draw: Draw) -> None:
         """Finds how many calls make a burst. The first call may compile, so it says nothing."""
         worker = self.worker
         most = MOST_CALLS_IN_GRAPH if worker.python_call.in_graph else MOST_CALLS
@@ -100,7 +101,7 @@ class TimedBursts:
             self._calls = max(1, fewest, min(most, round(BURST_US / self.estimate_us)))
             worker.rehearsals = 1 + self._calls // CALLS_PER_REHEARSAL
 
-    def take(self, draw: CallInputs) -> None:
+    def take(self, draw: Draw) -> None:
         is_new = draw.seed not in self.bursts.seeds
         if self.worker.role == "candidate" and self._calls > 1 and is_new:
             self._probe(draw)
@@ -126,12 +127,12 @@ class TimedBursts:
             return median(self._new_us) - in_burst_us
         return median(self._new_us) - seen_us if new_us > SUSPECT_SLOWDOWN * seen_us else 0
 
-    def _probe(self, draw: CallInputs) -> None:
+    def _probe(self, draw: Draw) -> None:
         """Two lone calls that differ in nothing but whether the kernel has seen their inputs."""
         if len(self._new_us) < MOST_PROBES:
             self._new_us.append(self._burst(draw, 1).wall_us)
             self._seen_us.append(self._burst(draw, 1).wall_us)
 
-    def _burst(self, draw: CallInputs, calls: int) -> KernelCall:
+    def _burst(self, draw: Draw, calls: int) -> KernelCall:
         self.worker.calls = calls
         return self._source.checked_call(self.worker, draw)

@@ -2,14 +2,13 @@
 
 import math
 from contextlib import suppress
-from dataclasses import replace
 
 from kernwright.core.candidate import Candidate
-from kernwright.core.problem import Arrays, Case, RandomCase, ReportsErrors
+from kernwright.core.problem import Arrays, Case, ReportsErrors
 from kernwright.core.verdict import CaseResult, Effort, KernelFailure, Status, Timing
 from kernwright.judge import statistics, timing
 from kernwright.judge.baselines import BaselineFailure, Baselines
-from kernwright.judge.input_source import CallInputs, InputSource, secret_seed
+from kernwright.judge.input_source import Draw, InputSource, secret_seed
 from kernwright.judge.loaded_kernel import LoadedKernel
 from kernwright.judge.remembered_answers import discount_remembered_answers
 from kernwright.judge.timing import TimedCalls
@@ -41,8 +40,10 @@ class CaseEvaluator:
             slot.stage == "setup" and not slot.scalar for slot in self._contract.inputs
         )
 
-    def evaluate(self, case: Case, share: float, best_us: float | None = None) -> CaseResult:
-        """`share` is this case's part of the time budget; `best_us` the best that tuning found."""
+    def evaluate(
+        self, case: Case, plan: timing.SamplingPlan, best_us: float | None = None
+    ) -> CaseResult:
+        """`best_us` is the best that tuning found, against which a slow setting stops early."""
         can_time = not (self._pool.device.kind == "cpu" and self._is_interpreted())
         earlier = None
         if can_time:
@@ -54,7 +55,6 @@ class CaseEvaluator:
         with self._builder.stage("benchmark"):
             if not can_time:
                 raise Skipped("Triton's interpreter checks results; its speed means nothing.")
-            plan = self._plan(share)
             if self._effort is Effort.TUNE:
                 result = self._result(case, self._time_alone(plan, best_us).timing(), earlier)
             else:
@@ -77,25 +77,20 @@ class CaseEvaluator:
             outputs = self._call(stored)
             if self._effort is Effort.FINAL and isinstance(case, ReportsErrors):
                 errors = case.errors(stored.inputs, outputs, stored.expected)
-            if isinstance(case, RandomCase) and case.draws:
-                self._check_distribution(case, stored)
+            source.check_distribution(kernel, stored)
         if self._has_fixed_arrays or not is_thorough:
             source.begin(case, secret_seed())
             kernel.set_up(case, source.fixed)
         for _ in range(self._warm_ups()):
-            self._call(source.draw(source.warm_up_seed()))
+            # A winner meets the judge's own check on secret values too.
+            self._call(source.warm_up_draw(on_host=self._effort is Effort.FINAL))
         return errors
 
-    def _call(self, draw: CallInputs) -> Arrays:
+    def _call(self, draw: Draw) -> Arrays:
         try:
             return self._source.checked_call(self._kernel, draw).outputs
         finally:
             self._check_vendor_calls()
-
-    def _check_distribution(self, case: RandomCase, draw: CallInputs) -> None:
-        draws = [{k: v.copy() for k, v in self._call(draw).items()} for _ in range(case.draws)]
-        if fault := case.check_draws(draw.inputs, draws):
-            raise KernelFailure(Status.INCORRECT, f"{fault} (On {self._source.case.name}.)")
 
     def _check_vendor_calls(self) -> None:
         if self._kernel.role != "candidate":
@@ -107,13 +102,6 @@ class CaseEvaluator:
 
     def _warm_ups(self) -> int:
         return (self._contract.warmups or 1) if self._effort is Effort.FINAL else 1
-
-    def _plan(self, share: float) -> timing.SamplingPlan:
-        plan = timing.PLANS[self._effort]
-        plan = replace(plan, budget_s=plan.budget_s * share)
-        if self._effort is Effort.FINAL and (asked := self._contract.samples):
-            return replace(plan, fewest=asked, fewest_if_slow=asked, most=max(asked, plan.most))
-        return plan
 
     def _time_alone(self, plan: timing.SamplingPlan, best_us: float | None) -> TimedCalls:
         source, side = self._source, TimedCalls(self._kernel)

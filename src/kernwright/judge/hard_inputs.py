@@ -70,7 +70,7 @@ class HardInputChecker:
     def _run_long(self, case: Case) -> int:
         """Unchecked calls, which are cheap, then a secret number of checked ones."""
         source, kernel = self._source, self._set_up(case, secret_seed())
-        inputs, start, calls = source.inputs(source.warm_up_seed()), time.monotonic(), 0
+        inputs, start, calls = source.warm_up_inputs(kernel), time.monotonic(), 0
         most = LONG_RUN_CALLS + secrets.randbelow(LONG_RUN_CALLS)
         try:
             while calls < most:
@@ -116,6 +116,7 @@ class HardInputChecker:
         try:
             kernel.set_up(source.case, source.fixed)
             source.checked_call(kernel, draw)
+            source.check_distribution(kernel, draw)
         except KernelFailure as failure:
             place = source.place(draw)
             message = failure.message.removesuffix(place).rstrip(" ")

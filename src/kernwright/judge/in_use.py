@@ -16,7 +16,7 @@ from kernwright.judge import statistics, timing
 from kernwright.judge.bursts import BurstWorker, TimedBursts
 from kernwright.judge.groups import GroupFailure, Groups
 from kernwright.judge.in_use_workers import InUseWorkers
-from kernwright.judge.input_source import CallInputs, InputSource, secret_seed
+from kernwright.judge.input_source import Draw, InputSource, secret_seed
 from kernwright.judge.loaded_kernel import Role
 from kernwright.judge.noise import noise_in
 from kernwright.judge.verdict_builder import Skipped, VerdictBuilder
@@ -287,11 +287,11 @@ class InUseTimer:
         if self._has_fixed_arrays and worker.setup_us < QUICK_SETUP_US:
             worker.set_up(source.case, source.fixed)
         side = TimedBursts(worker, source)
-        side.calibrate(self._as_a_user_passes(source.draw(source.warm_up_seed())))
+        side.calibrate(self._as_a_user_passes(source.warm_up_draw()))
         return side
 
     def _interleave(self, own: TimedBursts, other: TimedBursts, plan: timing.SamplingPlan) -> None:
-        def baseline_turn(draw: CallInputs) -> None:
+        def baseline_turn(draw: Draw) -> None:
             with self._dropped_on_failure(other.worker.python_call):
                 other.take(self._as_a_user_passes(draw))
 
@@ -299,7 +299,7 @@ class InUseTimer:
             is_slow = own.estimate_us > timing.HOPELESS_SLOWDOWN * other.estimate_us
             return is_slow and len(own.bursts.wall_us) >= timing.HOPELESS_AFTER
 
-        turns: list[Callable[[CallInputs], None]] = [
+        turns: list[Callable[[Draw], None]] = [
             lambda draw: own.take(self._as_a_user_passes(draw)),
             baseline_turn,
         ]
@@ -316,9 +316,8 @@ class InUseTimer:
             self._baseline_workers.stop(call)
             raise _LibraryFailure from None
 
-    def _as_a_user_passes(self, draw: CallInputs) -> CallInputs:
-        same = self._baseline_workers.same_inputs.items()
-        return replace(draw, inputs={**draw.inputs, **{k: draw.inputs[v] for k, v in same}})
+    def _as_a_user_passes(self, draw: Draw) -> Draw:
+        return draw.with_same(self._baseline_workers.same_inputs)
 
     def _baseline_calls(self, baseline: Candidate | None) -> Sequence[PythonCall]:
         problem = self._pool.problem

@@ -3,24 +3,40 @@
 import secrets
 import threading
 from collections import OrderedDict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
 from kernwright.core.errors import InputError
-from kernwright.core.problem import Array, Arrays, Case, HardInput, Values, arrays_in
+from kernwright.core.problem import Array, Arrays, Case, HardInput, RandomCase, Values, arrays_in
 from kernwright.core.verdict import KernelFailure, Status
 from kernwright.judge.loaded_kernel import LoadedKernel
 from kernwright.judge.worker_pool import WorkerPool
+from kernwright.targets.device_oracle import CallValues, HasDeviceOracle
 from kernwright.targets.session import KernelCall
 from kernwright.targets.shared_buffer import SharedBuffer
 
 MAX_CACHED_BYTES = 2 << 30
 REFERENCE = "reference"
 
+Input = TypeVar("Input")
+
+
+@runtime_checkable
+class HasBaselineChecks(Protocol):
+    """A case that allows some baselines what the user's own program does, such as TF32."""
+
+    def for_baseline(self, name: str) -> Case: ...
+
 
 def secret_seed() -> int:
     return secrets.randbits(63)
+
+
+def _with_same(inputs: Mapping[str, Input], same: Mapping[str, str]) -> dict[str, Input]:
+    return {**inputs, **{name: inputs[other] for name, other in same.items()}}
 
 
 def _is_undefined(expected: Array) -> bool:
@@ -36,6 +52,24 @@ class CallInputs:
     inputs: Values
     expected: Arrays | None
     hard: HardInput | None = None
+
+    def with_same(self, same: Mapping[str, str]) -> "CallInputs":
+        """Each key of `same` gets the input that it names."""
+        return replace(self, inputs=_with_same(self.inputs, same))
+
+
+@dataclass(frozen=True)
+class DeferredInputs:
+    """A large call's inputs: drawn on the device for a shipped kernel, and here for any other."""
+
+    seed: int
+    same: Mapping[str, str] = field(default_factory=dict)
+
+    def with_same(self, same: Mapping[str, str]) -> "DeferredInputs":
+        return replace(self, same=same)
+
+
+Draw = CallInputs | DeferredInputs
 
 
 @dataclass(frozen=True)
@@ -100,13 +134,20 @@ class InputSource:
         inputs = self.inputs(seed)
         return CallInputs(seed, inputs, self._expected(seed, inputs))
 
-    def warm_up_seed(self) -> int | None:
-        """Where variants are few, none is spent on a call that is not timed."""
-        return None if self.case.variants else secret_seed()
+    def warm_up_draw(self, *, on_host: bool = False) -> Draw:
+        if self._pool.keeps_on_device(self.case) and not on_host:
+            return DeferredInputs(secret_seed())
+        return self.draw(self._warm_up_seed())
 
-    def timing_draw(self) -> CallInputs:
+    def warm_up_inputs(self, kernel: LoadedKernel) -> CallValues:
+        """For calls that are not checked."""
+        if case := self._case_on_device(kernel):
+            return self._device_inputs(case, kernel, DeferredInputs(secret_seed()))
+        return self.inputs(self._warm_up_seed())
+
+    def timing_draw(self) -> Draw:
         if not self.case.variants:
-            return self.draw(secret_seed())
+            return self.warm_up_draw()
         fresh = [secret_seed() for _ in range(self.case.variants)]
         seeds = self._variant_seeds.setdefault(self.case.name, fresh)
         self._last_seed = secrets.choice([s for s in seeds if s != self._last_seed] or seeds)
@@ -133,11 +174,49 @@ class InputSource:
         inputs = f"the hard input '{draw.hard.name}'" if draw.hard else inputs
         return f"(On {self.case.name}, with {inputs}.)"
 
-    def checked_call(self, kernel: LoadedKernel, draw: CallInputs) -> KernelCall:
-        call = kernel.call(draw.inputs)
-        if fault := self.case.check(draw.inputs, call.outputs, draw.expected):
+    def checked_call(self, kernel: LoadedKernel, draw: Draw) -> KernelCall:
+        """What the device's check does not pass, the judge's own decides on, and describes."""
+        call = None
+        if isinstance(draw, DeferredInputs):
+            if case := self._case_on_device(kernel):
+                call = kernel.call(self._device_inputs(case, kernel, draw), case.device_check)
+                if call.has_passed:
+                    return call
+            draw = self.draw(draw.seed).with_same(draw.same)
+        call = call or kernel.call(draw.inputs)
+        checked = self.case
+        if kernel.role == "baseline" and isinstance(checked, HasBaselineChecks):
+            checked = checked.for_baseline(kernel.build.candidate.name)
+        if fault := checked.check(draw.inputs, call.outputs, draw.expected):
             raise KernelFailure(Status.INCORRECT, f"{fault} {self.place(draw)}")
         return call
+
+    def check_distribution(self, kernel: LoadedKernel, draw: CallInputs) -> None:
+        """Where outputs are random, many calls on one input must follow their distribution."""
+        if isinstance(case := self.case, RandomCase) and case.draws:
+            calls = (self.checked_call(kernel, draw) for _ in range(case.draws))
+            draws = [{name: x.copy() for name, x in call.outputs.items()} for call in calls]
+            if fault := case.check_draws(draw.inputs, draws):
+                raise KernelFailure(Status.INCORRECT, f"{fault}. {self.place(draw)}")
+
+    def _warm_up_seed(self) -> int | None:
+        """Where variants are few, none is spent on a call that is not timed."""
+        return None if self.case.variants else secret_seed()
+
+    def _case_on_device(self, kernel: LoadedKernel) -> HasDeviceOracle | None:
+        """None for a candidate, which could tamper with a check in its own process."""
+        return None if kernel.role == "candidate" else self._pool.keeps_on_device(self.case)
+
+    def _device_inputs(
+        self, case: HasDeviceOracle, kernel: LoadedKernel, draw: DeferredInputs
+    ) -> CallValues:
+        if kernel.session.oracle_case is not case:
+            self._buffer.used = self._fixed_bytes
+            sources = [self._buffer.adopt(array) for array in case.device_sources]
+            kernel.session.open_oracle(self._pool.oracle_library(case), sources)
+            kernel.session.oracle_case = case
+        drawn = {array.name: array for array in case.device_inputs(draw.seed)}
+        return {**self.fixed, **_with_same(drawn, draw.same)}
 
     def _shared(self, values: Values) -> Values:
         adopt = self._buffer.adopt

@@ -8,6 +8,7 @@ from typing import Literal
 from kernwright.core.problem import Case, Contract, Shape, Values
 from kernwright.core.verdict import KernelFailure, Status
 from kernwright.targets.build import Build
+from kernwright.targets.device_oracle import CallValues, DeviceCheck
 from kernwright.targets.session import KernelCall, WorkerSession
 from kernwright.targets.workers import describe
 
@@ -58,14 +59,14 @@ class LoadedKernel:
             self.setup_us = self.session.set_up(self.build.candidate.params, values, shapes, left_s)
         self._spend(self.setup_us)
 
-    def call(self, values: Values) -> KernelCall:
+    def call(self, values: CallValues, check: DeviceCheck | None = None) -> KernelCall:
         with self._request() as left_s:
-            call = self.session.call(values, left_s)
+            call = self.session.call(values, left_s, check)
         self._spend(max(call.wall_us, call.witnessed_us or 0))
         self._may_compile = False
         return call
 
-    def warm_up(self, values: Values) -> None:
+    def warm_up(self, values: CallValues) -> None:
         """An unchecked call. A candidate gets none until it has been timed, or it could idle."""
         with self._request() as left_s:
             self.session.warm_up(values, left_s)

@@ -28,6 +28,7 @@ from kernwright.judge.input_source import REFERENCE, InputSource
 from kernwright.judge.noise import BUSY, noise_in
 from kernwright.judge.options import JudgeOptions
 from kernwright.judge.stages import WINNER_CHECKS, JudgeState, PerCase, StageRunner, TooSlow
+from kernwright.judge.timing import ALONE_PLAN, SamplingPlan
 from kernwright.judge.verdict_builder import STAGES, VerdictBuilder
 from kernwright.judge.worker_pool import WorkerPool
 from kernwright.targets.build import Build
@@ -75,13 +76,23 @@ class Judge(AbstractContextManager["Judge"]):
 
     def prebuild(self, candidates: Iterable[Candidate]) -> None:
         """Build in parallel, baselines included. A failure shows when the candidate is judged."""
-        _in_parallel(self._builds([*self._pool.baselines, *candidates]))
+        candidates = list(candidates)
+        jobs = self._builds([*candidates, *self._pool.baselines])
+        if self._pool.device.kind == "cuda":  # nvcc takes seconds for each of a winner's workers.
+            jobs += [job for c in candidates[:1] for job in self._later_builds(c, Effort.FINAL)]
+        _in_parallel(jobs)
 
     def judge(self, candidate: Candidate, effort: Effort = Effort.TRIAL) -> Verdict:
         """A bad kernel is a verdict. Only a bad input or a broken machine raises."""
         builder = VerdictBuilder()
         failure = attempt(lambda: self._run(candidate, effort, builder))
         return self._verdict(candidate, effort, builder, failure)
+
+    def time_alone(self, candidate: Candidate) -> Verdict:
+        """As in tuning, but with enough checked calls for a figure, however slow the kernel."""
+        builder = VerdictBuilder()
+        failure = attempt(lambda: self._run(candidate, Effort.TUNE, builder, plan=ALONE_PLAN))
+        return self._verdict(candidate, Effort.TUNE, builder, failure)
 
     def screen(self, candidate: Candidate, least_speedup: float) -> Verdict:
         """A final verdict with no figure in use: that stage makes its checks, and times nothing.
@@ -120,17 +131,24 @@ class Judge(AbstractContextManager["Judge"]):
 
     def _builds(self, candidates: Iterable[Candidate]) -> list[Callable[[], object]]:
         distinct = {(c.code_id, *sorted(c.defines.items())): c for c in candidates}
-        return [job for c in distinct.values() for job in self._pool.build_jobs(c, "timing")]
+        jobs = [job for c in distinct.values() for job in self._pool.build_jobs(c, "timing")]
+        return [*jobs, *self._pool.oracle_jobs()]
+
+    def _later_builds(self, candidate: Candidate, effort: Effort) -> list[Callable[[], object]]:
+        """For the sanitizers, and for timing in use."""
+        jobs = []
+        if self._state.why_not_sanitize(candidate, effort) is None:
+            jobs += self._pool.build_jobs(candidate, "sanitize")
+        if self._state.runs_in_use(effort):
+            jobs += self._in_use.build_jobs(candidate, self._state.role(candidate))
+        return jobs
 
     def _compile(self, candidate: Candidate, effort: Effort, builder: VerdictBuilder) -> Build:
         pool = self._pool
         with builder.stage("compile"):
             self._refuse_vendor_links(candidate)
             jobs = self._builds([candidate, *pool.baselines])
-            if self._state.why_not_sanitize(candidate, effort) is None:
-                jobs += pool.build_jobs(candidate, "sanitize")
-            if self._state.runs_in_use(effort):
-                jobs += self._in_use.build_jobs(candidate, self._state.role(candidate))
+            jobs += self._later_builds(candidate, effort)
             if failure := _in_parallel(jobs)[0]:
                 raise failure
             built = pool.build(candidate)
@@ -150,6 +168,7 @@ class Judge(AbstractContextManager["Judge"]):
         builder: VerdictBuilder,
         least_speedup: float | None = None,
         per_case: PerCase | None = None,
+        plan: SamplingPlan | None = None,
     ) -> None:
         if not (cases := self._cases(effort)):
             raise InputError(f"{self._pool.problem.name} has no input to judge a kernel on.")
@@ -157,7 +176,8 @@ class Judge(AbstractContextManager["Judge"]):
         self._preload_workers()
         self._pool.under_way.append(candidate)
         try:
-            StageRunner(self._state, built, effort, cases, builder, least_speedup, per_case).run()
+            given = built, effort, cases, builder, least_speedup, per_case, plan
+            StageRunner(self._state, *given).run()
         finally:
             self._pool.under_way.remove(candidate)
 

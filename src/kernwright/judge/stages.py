@@ -20,6 +20,7 @@ from kernwright.judge.in_use import InUseTimer
 from kernwright.judge.in_use_workers import InUseWorkers
 from kernwright.judge.input_source import InputSource
 from kernwright.judge.loaded_kernel import Role
+from kernwright.judge.timing import SamplingPlan, plan_for
 from kernwright.judge.tools import ToolRunner
 from kernwright.judge.verdict_builder import VerdictBuilder
 from kernwright.judge.worker_pool import WorkerPool
@@ -90,6 +91,8 @@ class StageRunner:
     """Given by `Judge.screen`."""
     per_case: PerCase | None
     """With it, each case has its own builder there, and a failure stops no other."""
+    plan: SamplingPlan | None = None
+    """Replaces the effort's, and lets a slow kernel finish."""
 
     def __post_init__(self) -> None:
         self._pool, self._candidate = self.state.pool, self.built.candidate
@@ -177,7 +180,8 @@ class StageRunner:
             self._pool, state.source, state.baselines, kernel, self.effort, builder
         )
         best_us = state.best_tuned_us.get(case.name)
-        result = evaluator.evaluate(case, 1 / len(self.cases), best_us)
+        plan = self.plan or plan_for(self.effort, self._pool.contract, len(self.cases))
+        result = evaluator.evaluate(case, plan, None if self.plan else best_us)
         builder.cases.append(result)
         if self.effort is Effort.TUNE and result.kernel:
             state.best_tuned_us[case.name] = min(result.kernel.latency_us, best_us or math.inf)

@@ -3,11 +3,12 @@
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
+from kernwright.core.problem import Contract
 from kernwright.core.verdict import Effort, KernelFailure, Status, Timing
-from kernwright.judge.input_source import CallInputs, InputSource
+from kernwright.judge.input_source import Draw, InputSource
 from kernwright.judge.loaded_kernel import LoadedKernel
 
 HOPELESS_SLOWDOWN = 5
@@ -43,6 +44,15 @@ PLANS = {
     Effort.TRIAL: SamplingPlan(fewest=7, fewest_if_slow=4, most=30, budget_s=1.0),
     Effort.FINAL: SamplingPlan(fewest=9, fewest_if_slow=5, most=60, budget_s=1.5),
 }
+ALONE_PLAN = SamplingPlan(fewest=5, fewest_if_slow=3, most=41, budget_s=0.15)
+
+
+def plan_for(effort: Effort, contract: Contract, case_count: int) -> SamplingPlan:
+    """For each of so many cases, which share the time."""
+    plan = replace(PLANS[effort], budget_s=PLANS[effort].budget_s / case_count)
+    if effort is Effort.FINAL and (asked := contract.samples):
+        return replace(plan, fewest=asked, fewest_if_slow=asked, most=max(asked, plan.most))
+    return plan
 
 
 @dataclass
@@ -62,7 +72,7 @@ class TimedCalls:
     def samples_us(self) -> list[float]:
         return self.span_us if self.loaded.session.has_span else self.wall_us
 
-    def take(self, source: InputSource, draw: CallInputs) -> None:
+    def take(self, source: InputSource, draw: Draw) -> None:
         call = source.checked_call(self.loaded, draw)
         self.wall_us.append(max(call.wall_us, SHORTEST_US))
         self.span_us.append(max(call.span_us, SHORTEST_US))
@@ -92,7 +102,7 @@ class TimedCalls:
 
 def take_rounds(
     source: InputSource,
-    turns: Sequence[Callable[[CallInputs], None]],
+    turns: Sequence[Callable[[Draw], None]],
     plan: SamplingPlan,
     give_up: Callable[[], bool],
 ) -> None:

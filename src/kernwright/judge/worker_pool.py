@@ -1,26 +1,31 @@
 """The judge's builds, worker processes, shared buffers and device lock, for one problem."""
 
 import functools
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from weakref import WeakSet
 
 from kernwright.core.candidate import Candidate
 from kernwright.core.errors import MachineError
 from kernwright.core.phase_lock import LockTurn
-from kernwright.core.problem import Problem
+from kernwright.core.problem import Case, Problem
 from kernwright.core.verdict import KernelFailure
 from kernwright.judge.loaded_kernel import LoadedKernel, Role
 from kernwright.judge.options import JudgeOptions, confinement
 from kernwright.runtime.trust import unconfined_code
 from kernwright.targets.build import Build, build
+from kernwright.targets.device_oracle import HasDeviceOracle, oracle_library
 from kernwright.targets.sandbox import Method
 from kernwright.targets.session import Purpose, WorkerSession
 from kernwright.targets.shared_buffer import SharedBuffer
 from kernwright.targets.target import Launch, Target
 
 LARGE_CASE_BYTES = 32 << 20
+ON_DEVICE_BYTES = {"cuda": LARGE_CASE_BYTES, "cpu": math.inf}
+"""Shipped kernels' larger cases are drawn and checked on the device. A CPU has no bus to spare."""
 
 _copy_speeds: dict[object, float] = {}
 
@@ -111,6 +116,17 @@ class WorkerPool:
     def is_large(self) -> bool:
         sizes = (case.floor_bytes() for case in self.problem.cases(acceptance=True))
         return max(sizes, default=0) > LARGE_CASE_BYTES
+
+    def keeps_on_device(self, case: Case) -> HasDeviceOracle | None:
+        is_large = case.floor_bytes() > ON_DEVICE_BYTES[self.device.kind]
+        return case if is_large and isinstance(case, HasDeviceOracle) else None
+
+    def oracle_library(self, case: HasDeviceOracle) -> Path:
+        return oracle_library(case.device_oracle, self.device)
+
+    def oracle_jobs(self) -> list[Callable[[], object]]:
+        cases = filter(None, map(self.keeps_on_device, self.problem.cases(acceptance=True)))
+        return [functools.partial(self.oracle_library, case) for case in cases][:1]
 
     def group_size(self, candidate: Candidate, most: int) -> int:
         """How many kernels may share this one's process for a check. 1 means none but itself."""

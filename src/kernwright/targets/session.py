@@ -18,6 +18,7 @@ from pydantic import Field, NonNegativeInt, ValidationError
 from kernwright.core.problem import Array, Arrays, Contract, Shape, Slot, Values, numpy_dtype
 from kernwright.core.record import Record
 from kernwright.core.verdict import KernelDeclined, KernelFailure, Status
+from kernwright.targets.device_oracle import CallValues, DeviceCheck, DrawnArray, Recipe
 from kernwright.targets.process import Process, describe_exit
 from kernwright.targets.shared_buffer import SharedBuffer
 
@@ -38,6 +39,7 @@ class WorkerReply(Record):
     declined: bool = False
     uses: str | None = None
     has_span: bool = False
+    has_passed: bool = False
     wall_us: float = Field(default=0, allow_inf_nan=False)
     span_us: float = Field(default=0, allow_inf_nan=False)
     waited_us: float = Field(default=0, allow_inf_nan=False)
@@ -59,6 +61,8 @@ class KernelCall:
     witnessed_us: float | None
     """The wall time by the operating system's stamps, where it gives them."""
     scratch_bytes: int
+    has_passed: bool = False
+    """Whether the check on the device passed the outputs, which then stayed there."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,8 @@ class WorkerSession(AbstractContextManager["WorkerSession"]):
         self.is_waiting = True
         """False once a request has gone without a good reply."""
         self.has_span = False
+        self.oracle_case: object = None
+        """The case whose oracle it has opened."""
         self.libraries: set[str] = set()
         """Shared libraries and Python packages that the kernel has used."""
         self.kernels: set[str] = set()
@@ -167,11 +173,22 @@ class WorkerSession(AbstractContextManager["WorkerSession"]):
             words += [numpy_dtype(slot.dtype).itemsize, int(slot.stage == "call"), count]
         return self._ask([*words, *self._encode(values, "setup")], timeout_s, "Set-up").wall_us
 
-    def call(self, values: Values, timeout_s: float) -> KernelCall:
-        reply = self._ask(["call", *self._encode(values, "call")], timeout_s, "The call")
+    def open_oracle(self, library: Path, sources: Sequence[Array]) -> None:
+        places = [word for each in sources for word in (self._inputs.offset_of(each), each.nbytes)]
+        with _as_our_failure():
+            self._ask(["oracle", len(sources), *places, library], START_TIMEOUT_S, "The oracle")
+
+    def call(
+        self, values: CallValues, timeout_s: float, check: DeviceCheck | None = None
+    ) -> KernelCall:
+        words = ["call", *self._encode(values, "call"), *self._encode_check(check)]
+        reply = self._ask(words, timeout_s, "The call")
+        times_us = reply.wall_us, reply.span_us, reply.waited_us, self._witness()
+        if check and reply.has_passed:
+            return KernelCall({}, *times_us, reply.scratch_bytes, has_passed=True)
         updated = [slot for slot in self._contract.inputs if slot.in_place]
         slots = [*self._contract.outputs, *updated]
-        shapes = {**self._shapes, **{slot.name: np.shape(values[slot.name]) for slot in updated}}
+        shapes = {**self._shapes, **{slot.name: _shape(values[slot.name]) for slot in updated}}
         if len(reply.outputs) != len(slots):
             raise _tampered()
         outputs = {
@@ -179,10 +196,9 @@ class WorkerSession(AbstractContextManager["WorkerSession"]):
             for slot, (offset, size) in zip(slots, reply.outputs, strict=True)
             if size or not slot.optional
         }
-        times_us = reply.wall_us, reply.span_us, reply.waited_us, self._witness()
         return KernelCall(outputs, *times_us, reply.scratch_bytes)
 
-    def warm_up(self, values: Values, timeout_s: float) -> None:
+    def warm_up(self, values: CallValues, timeout_s: float) -> None:
         self._ask(["warm", *self._encode(values, "call")], timeout_s, "The call")
 
     def switch_plans(self, timeout_s: float) -> None:
@@ -202,7 +218,7 @@ class WorkerSession(AbstractContextManager["WorkerSession"]):
         except TimeoutError:
             raise KernelFailure(Status.TIMEOUT, "The worker did not end in time.") from None
 
-    def _encode(self, values: Values, stage: str) -> Iterator[object]:
+    def _encode(self, values: CallValues, stage: str) -> Iterator[object]:
         yield secrets.randbits(62)
         yield len(self._contract.inputs)
         for slot in self._contract.inputs:
@@ -212,8 +228,16 @@ class WorkerSession(AbstractContextManager["WorkerSession"]):
             elif isinstance(value, np.ndarray):
                 yield from ("array", self._inputs.offset_of(value), value.nbytes)
                 yield from (int(slot.in_place), value.ndim, *value.shape)
+            elif isinstance(value, DrawnArray):
+                yield from ("drawn", _word(value.recipe), value.nbytes)
+                yield from (int(slot.in_place), len(value.shape), *value.shape)
             else:
                 yield from ("scalar", int(value) if abs(value) < 2**63 else 0, repr(float(value)))
+
+    def _encode_check(self, check: DeviceCheck | None) -> Iterator[object]:
+        if check:
+            names = [slot.name for slot in (*self._contract.inputs, *self._contract.outputs)]
+            yield from (_word(check.recipe), len(check.operands), *map(names.index, check.operands))
 
     def _output(self, slot: Slot, shape: Shape | None, offset: int, size: int) -> Array:
         if offset + size > self._outputs.capacity:
@@ -295,6 +319,14 @@ class WorkerSession(AbstractContextManager["WorkerSession"]):
         tail = self.process.output()[-LOG_TAIL_CHARACTERS:].strip()
         message = f"{what} did not finish: the worker {ending}.\n{tail}"
         return KernelFailure(Status.RUNTIME_ERROR, message.strip())
+
+
+def _word(recipe: Recipe) -> str:
+    return ",".join(map(str, recipe))
+
+
+def _shape(value: object) -> Shape:
+    return tuple(getattr(value, "shape", ()))
 
 
 def _tampered() -> KernelFailure:

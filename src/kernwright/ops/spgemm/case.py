@@ -1,17 +1,19 @@
 """The inputs and the check of SpGEMM: C = A·B."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from kernwright.core.problem import Allocate, Array, Arrays, Shape, Values
 from kernwright.matrix_files.csr import Csr
+from kernwright.problems.sparse import device_oracle as on_device
 from kernwright.problems.sparse import draws, oracle
 from kernwright.problems.sparse.contracts import csr_in, malformed
 from kernwright.problems.sparse.features import ProductRows, product_rows
 from kernwright.problems.sparse.hard_inputs import value_hard_inputs
 from kernwright.problems.sparse.sampling import SANITIZER_WORK, sample_rows
+from kernwright.targets.device_oracle import DeviceCheck, DrawnArray
 
 INDEX = np.dtype(np.int32)
 
@@ -40,6 +42,7 @@ class SpgemmCase:
 
     variants = None
     hard_inputs = value_hard_inputs("a_values", "b_values")
+    device_oracle = on_device.SOURCE
 
     def __init__(self, name: str, a: Csr, b: Csr, *, reuse_pattern: bool) -> None:
         self.name = name
@@ -76,6 +79,26 @@ class SpgemmCase:
         a, b = csr_in(inputs, "a", rows, inner), csr_in(inputs, "b", inner, cols)
         stored = draws.has_stored_values(a, self.a)
         return oracle.check_product(a, b, c, self.products, worst_case=stored)
+
+    @property
+    def device_sources(self) -> Sequence[Array]:
+        return [] if self.reuse_pattern else on_device.pattern_sources(self.a, self.b)
+
+    @property
+    def device_check(self) -> DeviceCheck:
+        return on_device.product_check(self.a.values.dtype, self.b.cols)
+
+    def device_inputs(self, seed: int) -> Sequence[DrawnArray]:
+        arrays: list[DrawnArray] = []
+        for place, (name, matrix) in enumerate((("a", self.a), ("b", self.b))):
+            shape: Shape = (matrix.nnz,)
+            if not self.reuse_pattern:
+                rotation = "a" if name == "a" else None
+                arrays += on_device.secret_pattern(seed, name, matrix, place, rotation=rotation)
+                shape = arrays[-1].shape
+            dtype = matrix.values.dtype
+            arrays.append(on_device.secret_values(seed, f"{name}_values", shape, dtype))
+        return arrays
 
     def compulsory_read_bytes(self) -> int:
         return self._compulsory_read_bytes

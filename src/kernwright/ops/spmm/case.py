@@ -1,16 +1,18 @@
 """The inputs and the check of SpMV and SpMM: Y = A·X."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from kernwright.core.problem import Allocate, Arrays, Shape, Values
 from kernwright.matrix_files.csr import Csr
+from kernwright.problems.sparse import device_oracle as on_device
 from kernwright.problems.sparse import draws, oracle
 from kernwright.problems.sparse.contracts import csr_in, malformed
 from kernwright.problems.sparse.hard_inputs import value_hard_inputs
 from kernwright.problems.sparse.sampling import SANITIZER_WORK, sample_rows
+from kernwright.targets.device_oracle import DeviceCheck, DrawnArray
 
 PUBLIC_SEED = 0
 """A matrix file holds no X, so the stored input gets this one."""
@@ -21,6 +23,8 @@ class SpmmCase:
 
     variants = None
     hard_inputs = value_hard_inputs("a_values", "x")
+    device_oracle = on_device.SOURCE
+    device_sources = ()
 
     def __init__(self, name: str, a: Csr, cols: int) -> None:
         self.name = name
@@ -54,6 +58,13 @@ class SpmmCase:
             return fault
         x, y = np.ascontiguousarray(inputs["x"]), np.ascontiguousarray(outputs["y"])
         return oracle.check_dense(csr_in(inputs, "a", rows, self.a.cols), x, y, self.cols)
+
+    @property
+    def device_check(self) -> DeviceCheck:
+        return on_device.dense_check(self.dtype, self.cols)
+
+    def device_inputs(self, seed: int) -> Sequence[DrawnArray]:
+        return [on_device.secret_values(seed, "x", (self.a.cols, self.cols), self.dtype)]
 
     def compulsory_read_bytes(self) -> int:
         """Set-up may pack the pattern into nothing, but not A's random mantissas."""

@@ -27,9 +27,15 @@ def secret_values(
     seed: int, name: str, shape: Shape, dtype: npt.DTypeLike, allocate: Allocate
 ) -> Array:
     values = allocate(shape, dtype)
-    key, second_key, scale = _keys(seed, name)
-    oracle.draw_values(values, (key, second_key), LOWEST_EXPONENTS[scale % len(LOWEST_EXPONENTS)])
+    key, second_key, lowest_exponent = value_keys(seed, name)
+    oracle.draw_values(values, (key, second_key), lowest_exponent)
     return values
+
+
+def value_keys(seed: int, name: str) -> tuple[int, int, int]:
+    """The generator's two keys, and the lowest exponent."""
+    key, second_key, scale = _keys(seed, name)
+    return key, second_key, LOWEST_EXPONENTS[scale % len(LOWEST_EXPONENTS)]
 
 
 def secret_pattern(
@@ -39,14 +45,21 @@ def secret_pattern(
 
     Its rows are rotated if a `rotation` is named, and as far as those of others that name it.
     """
-    chance = random.Random(_keys(seed, name)[0])
-    shift = _keys(seed, rotation)[1] % matrix.rows if rotation and matrix.rows else 0
-    most = min(MOST_DROPPED, math.ceil(matrix.nnz / ENTRIES_PER_DROP))
-    dropped = sorted(chance.sample(range(matrix.nnz), chance.randint(most // 2, most)))
+    shift, dropped = pattern_changes(seed, name, matrix, rotation)
     offsets = allocate((matrix.rows + 1,), np.int32)
     columns = allocate((matrix.nnz - len(dropped),), np.int32)
     oracle.draw_pattern(matrix, shift, np.array(dropped, np.int64), offsets, columns)
     return offsets, columns
+
+
+def pattern_changes(
+    seed: int, name: str, matrix: Csr, rotation: str | None
+) -> tuple[int, list[int]]:
+    """The row that comes first, and the positions that are then left out."""
+    chance = random.Random(_keys(seed, name)[0])
+    shift = _keys(seed, rotation)[1] % matrix.rows if rotation and matrix.rows else 0
+    most = min(MOST_DROPPED, math.ceil(matrix.nnz / ENTRIES_PER_DROP))
+    return shift, sorted(chance.sample(range(matrix.nnz), chance.randint(most // 2, most)))
 
 
 def stored_pattern(name: str, matrix: Csr, allocate: Allocate) -> dict[str, Array]:

@@ -81,7 +81,7 @@ def check_product(
     a: Csr, b: Csr, c: Csr, products: int, *, worst_case: bool, masked: bool = False
 ) -> str | None:
     """Describe the first entry at which `c` is not A·B, or with `masked` A·B at its own entries."""
-    tolerance = _tolerance(a.values.dtype, worst_case)
+    tolerance = error_bound(a.values.dtype, worst_case)
     return _check_sparse("check_product", a.rows + products, c, tolerance, a, b, c, int(masked))
 
 
@@ -89,14 +89,14 @@ def check_triple(
     r: Csr, a: Csr, p: Csr, c: Csr, products: int, gain: float, *, worst_case: bool
 ) -> str | None:
     """As `check_product`, for R·A·P. What the first product flushes to zero grows by `gain`."""
-    tolerance = _tolerance(a.values.dtype, worst_case)
+    tolerance = error_bound(a.values.dtype, worst_case)
     tolerance.underflow *= 1 + gain
     return _check_sparse("check_triple", r.rows + products, c, tolerance, r, a, p, c)
 
 
 def check_sampled(c: Csr, x: Array, y: Array, width: int) -> str | None:
     """Describe the first of its entries at which `c` is not X·Yᵀ."""
-    tolerance = _tolerance(x.dtype, worst_case=False)
+    tolerance = error_bound(x.dtype, worst_case=False)
     return _check_sparse("check_sampled", c.rows + c.nnz * width, c, tolerance, c, x, y, width)
 
 
@@ -111,13 +111,13 @@ def _check_sparse(
 def check_dense(a: Csr, x: Array, y: Array, cols: int) -> str | None:
     """Describe the first entry at which `y` is not A·X."""
     found = _OracleMismatch()
-    tolerance = _tolerance(a.values.dtype, worst_case=False)
+    tolerance = error_bound(a.values.dtype, worst_case=False)
     work = (a.rows + a.nnz) * (1 + cols // 4)
     _call("check_dense", work, c_int(x.itemsize), a, x, y, cols, byref(tolerance), byref(found))
     return _describe(found, "Y", y.size, cols)
 
 
-def _tolerance(dtype: np.dtype[Any], worst_case: bool) -> _OracleTolerance:
+def error_bound(dtype: np.dtype[Any], worst_case: bool) -> _OracleTolerance:
     """The error bound's coefficients.
 
     Sums of like values, such as 0.1 + 0.1 + ..., round one way and need the `worst_case`.

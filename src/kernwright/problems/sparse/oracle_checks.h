@@ -5,14 +5,7 @@
 #include <mutex>
 
 #include "oracle_common.h"
-
-// An entry with k terms may be off by
-//   max(root·√k, linear·k) · (the sum of its terms' magnitudes) + underflow·k.
-struct Tolerance {
-  double root, linear, underflow;
-
-  double relative(double terms) const { return std::max(root * std::sqrt(terms), linear * terms); }
-};
+#include "oracle_rules.h"
 
 enum Fault : int64_t { NONE, BAD_OFFSETS, OUT_OF_RANGE, UNSORTED, MISSING, SPURIOUS, WRONG_VALUE };
 
@@ -60,8 +53,7 @@ struct Entry {
 inline Finding compare(const Entry& entry, double value, const Tolerance& tolerance, int64_t row) {
   const double error = std::fabs(value - entry.sum);
   if (error <= tolerance.root * entry.magnitude) return {};  // Most entries need no square root.
-  const double bound =
-      tolerance.relative(entry.terms) * entry.magnitude + tolerance.underflow * entry.terms;
+  const double bound = tolerance.bound(entry.terms, entry.magnitude);
   if (error <= bound) return {};  // Written so that NaN fails.
   return {WRONG_VALUE, row, entry.column, entry.terms, entry.sum, value, bound};
 }

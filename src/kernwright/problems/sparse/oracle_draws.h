@@ -2,45 +2,22 @@
 #pragma once
 
 #include <cstring>
-#include <limits>
 
 #include "oracle_common.h"
-
-namespace {
-
-// A counter-based generator, so that the values do not depend on the number of threads.
-// The multipliers are SplitMix64's; the second key keeps one value from revealing the rest.
-uint64_t random_bits(uint64_t counter, uint64_t key, uint64_t second_key) {
-  uint64_t bits = key + counter * 0x9E3779B97F4A7C15ull;
-  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ull + second_key;
-  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBull;
-  return bits ^ (bits >> 31);
-}
-
-// A random sign, a random mantissa and one of eight exponents from `lowest_exponent` up.
-template <typename Value, typename Bits>
-void fill(Bits* out, int64_t begin, int64_t end, uint64_t key, uint64_t second_key,
-          int lowest_exponent) {
-  using Limits = std::numeric_limits<Value>;
-  constexpr int MANTISSA = Limits::digits - 1;
-  constexpr Bits RANDOM = Bits{1} << (8 * sizeof(Bits) - 1) | ((Bits{8} << MANTISSA) - 1);
-  const Bits exponent = static_cast<Bits>(lowest_exponent + Limits::max_exponent - 1) << MANTISSA;
-  for (int64_t i = begin; i < end; ++i)
-    out[i] = (static_cast<Bits>(random_bits(i, key, second_key)) & RANDOM) + exponent;
-}
-
-}  // namespace
+#include "oracle_rules.h"
 
 #pragma GCC visibility push(default)
 extern "C" {
 
 int draw_values(int threads, int value_bytes, void* out, int64_t count, uint64_t key,
                 uint64_t second_key, int lowest_exponent) {
+  const SecretValues secret{key, second_key, lowest_exponent};
   return parallel_ranges(count, threads, [=](int64_t begin, int64_t end) {
+    const SecretValues own = secret;  // No store can change this copy, so the loops vectorize.
     if (value_bytes == sizeof(double))
-      fill<double>(static_cast<uint64_t*>(out), begin, end, key, second_key, lowest_exponent);
+      for (int64_t i = begin; i < end; ++i) static_cast<uint64_t*>(out)[i] = own.at<double, uint64_t>(i);
     else
-      fill<float>(static_cast<uint32_t*>(out), begin, end, key, second_key, lowest_exponent);
+      for (int64_t i = begin; i < end; ++i) static_cast<uint32_t*>(out)[i] = own.at<float, uint32_t>(i);
   });
 }
 

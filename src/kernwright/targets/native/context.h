@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "arena.h"
+#include "device_oracle.h"
 #include "kernwright.h"
 
 namespace harness {
@@ -95,19 +96,22 @@ class Context {
     }
   }
 
+  void open_oracle(std::istream& request) { oracle.open(request, from_judge_); }
+
+  // Reads `RECIPE COUNT OPERAND...`, if it is there. The outputs are numbered after the inputs.
+  bool passes_oracle(std::istream& request) const {
+    std::string recipe;
+    if (!(request >> recipe)) return false;
+    std::vector<Range> arrays, operands;
+    for (const Input& in : inputs_) arrays.push_back({in.data, in.bytes});
+    for (const Range& out : finished_outputs()) arrays.push_back(out);
+    for (int left = read(request); left > 0; --left) operands.push_back(arrays.at(read(request)));
+    return oracle.passes(recipe, operands);
+  }
+
   // Copies the outputs, then the inputs updated in place, to the judge. Returns where they lie.
   std::string publish() {
-    std::vector<Range> arrays;
-    for (size_t slot = 0; slot < outputs_.size(); ++slot) {
-      const Output& out = outputs_[slot];
-      if (!out.data && out.required_count > 0) wrong_output(slot, "was never asked for");
-      const int64_t count = out.data ? out.count : 0;
-      if (out.required_count >= 0 && count != out.required_count) {
-        wrong_output(slot, "has " + std::to_string(count) + " elements instead of " +
-                               std::to_string(out.required_count));
-      }
-      arrays.push_back({out.data, count * out.item_bytes});
-    }
+    std::vector<Range> arrays = finished_outputs();
     for (const Input& in : inputs_) {
       if (in.in_place) arrays.push_back({in.data, in.bytes});
     }
@@ -132,6 +136,7 @@ class Context {
     bool in_place = false;
     uint64_t fingerprint = 0;
     std::vector<int64_t> shape;
+    std::string recipe;  // Empty for an array that comes from the judge.
   };
   struct Output {
     int64_t item_bytes = 0, required_count = -1, count = 0;
@@ -172,8 +177,23 @@ class Context {
     abandon("incorrect", "Output " + std::to_string(slot) + " " + what + ".");
   }
 
-  // `keep`, `scalar INTEGER REAL` or `array OFFSET BYTES IN_PLACE RANK LENGTH...`.
-  // Returns whether it is an array, which is still to be uploaded.
+  std::vector<Range> finished_outputs() const {
+    std::vector<Range> arrays;
+    for (size_t slot = 0; slot < outputs_.size(); ++slot) {
+      const Output& out = outputs_[slot];
+      if (!out.data && out.required_count > 0) wrong_output(slot, "was never asked for");
+      const int64_t count = out.data ? out.count : 0;
+      if (out.required_count >= 0 && count != out.required_count) {
+        wrong_output(slot, "has " + std::to_string(count) + " elements instead of " +
+                               std::to_string(out.required_count));
+      }
+      arrays.push_back({out.data, count * out.item_bytes});
+    }
+    return arrays;
+  }
+
+  // `keep`, `scalar INTEGER REAL`, or `array OFFSET` or `drawn RECIPE`, either of them followed by
+  // `BYTES IN_PLACE RANK LENGTH...`. Returns whether it is an array, which is still to be filled.
   bool read_input(int slot, std::istream& request) {
     Input& in = inputs_[slot];
     kw_input& view = views_[slot];
@@ -182,8 +202,11 @@ class Context {
     if (kind == "scalar") {
       request >> view.integer >> real;
       view.real = std::strtod(real.c_str(), nullptr);  // Streams cannot read infinities.
-    } else if (kind == "array") {
-      request >> in.exchange_offset >> in.bytes >> in.in_place;
+    } else if (kind != "keep") {
+      in.recipe.clear();
+      in.exchange_offset = 0;
+      kind == "drawn" ? request >> in.recipe : request >> in.exchange_offset;
+      request >> in.bytes >> in.in_place;
       in.shape.resize(read(request));
       view.count = 1;
       for (int64_t& length : in.shape) view.count *= length = read(request);
@@ -191,7 +214,7 @@ class Context {
       view.rank = in.shape.size();
       view.data = in.data = stages_[stage_].inputs.take(in.bytes, "input", slot);
     }
-    return kind == "array";
+    return kind == "array" || kind == "drawn";
   }
 
   void upload(const std::vector<int>& slots) {
@@ -201,7 +224,11 @@ class Context {
     std::vector<Transfer> transfers;
     for (int slot : slots) {
       const Input& in = inputs_[slot];
-      transfers.push_back({in.data, exchange + in.exchange_offset, in.bytes});
+      if (in.recipe.empty()) {
+        transfers.push_back({in.data, exchange + in.exchange_offset, in.bytes});
+      } else {
+        oracle.draw(in.recipe, in.data, in.bytes);
+      }
     }
     device::upload(transfers);
     const std::vector<uint64_t> found = fingerprints(slots);
