@@ -73,6 +73,12 @@ inline uint32_t transpose(uint32_t matrix) {
   return at(t) | at(t + 1) << 16;
 }
 
+inline void store_transposed(bf16* row, const Fragments& f) {
+  const Fragments* all = gather(f);
+  const int m = emulator::lane() / 8, r = emulator::lane() % 8;
+  for (int g = 0; g < 8; ++g) row[g].bits = all[g * 4 + r / 2].r[m] >> r % 2 * 16;
+}
+
 [[gnu::no_sanitize("address", "undefined")]] inline void mma(float (&c)[4], const Fragments& a,
                                                              uint32_t b0, uint32_t b1) {
   struct Operands {
@@ -115,6 +121,19 @@ inline void copy_async(void* shared, const void* global, bool read) {
 inline void await_copies() {
   for (const Copy& copy : pending[threadIdx.x]) *copy.to = copy.value;
   pending[threadIdx.x].clear();
+}
+
+inline std::vector<std::vector<Copy>> committed[1024];
+
+inline void commit_copies() {
+  committed[threadIdx.x].push_back(std::move(pending[threadIdx.x]));
+  pending[threadIdx.x].clear();
+}
+
+template <int Later>
+void await_copy_groups() {
+  for (auto& groups = committed[threadIdx.x]; groups.size() > Later; groups.erase(groups.begin()))
+    for (const Copy& copy : groups.front()) *copy.to = copy.value;
 }
 
 inline void barrier_arrive(int id, int threads, bool condition = true) {
