@@ -67,32 +67,32 @@ class Signature:
         self.inputs, self.input_count = inputs, len(inputs)
         self.is_plain = not self.indices and not self.in_place
         self.is_bfloat16 = all(item.dtype == "bfloat16" for item in self.floats)
-        self._nodes = list(ast.walk(ast.parse(definition.reference)))
+        self.nodes = list(ast.walk(ast.parse(definition.reference)))
         self._rules = [text.replace(" ", "") for text in definition.constraints]
 
     def calls(self, *parts: str) -> bool:
         """Whether the reference calls a function that has one of `parts` in its name."""
-        called = (node.func for node in self._nodes if isinstance(node, ast.Call))
+        called = (node.func for node in self.nodes if isinstance(node, ast.Call))
         names = {getattr(node, "attr", None) or getattr(node, "id", "") for node in called}
         return any(part in name.lower() for name in names for part in parts)
 
     def literals(self) -> list[float]:
-        values = (node.value for node in self._nodes if isinstance(node, ast.Constant))
+        values = (node.value for node in self.nodes if isinstance(node, ast.Constant))
         return list(dict.fromkeys(value for value in values if isinstance(value, float)))
 
     def has_constant(self, value: str | float) -> bool:
-        return any(isinstance(node, ast.Constant) and node.value == value for node in self._nodes)
+        return any(isinstance(node, ast.Constant) and node.value == value for node in self.nodes)
 
     def adds_one(self) -> bool:
         return any(
             isinstance(side, ast.Constant) and side.value == 1
-            for node in self._nodes
+            for node in self.nodes
             if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add)
             for side in (node.left, node.right)
         )
 
     def slices_with_step(self) -> bool:
-        return any(isinstance(node, ast.Slice) and node.step for node in self._nodes)
+        return any(isinstance(node, ast.Slice) and node.step for node in self.nodes)
 
     def optional_real(self, role: str) -> list[dict[str, Argument]]:
         """Each way to fill a role with a real scalar; one empty way if there is none."""
