@@ -175,7 +175,7 @@ class Work:
             return int(2 * tensors["a"].shape[:-1].numel() * tensors["b"].numel())
         if match.operator == "attention":
             keys = tensors["k"].shape[-2 if match.options["heads_first"] else -3]
-            return int(4 * tensors["q"].numel() * keys)
+            return int((2 if match.options.get("causal") else 4) * tensors["q"].numel() * keys)
         return None
 
     def _restore(self) -> None:
