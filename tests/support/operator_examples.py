@@ -55,6 +55,31 @@ def key_first_gdn(**constants):
     )
 
 
+def drafted_gdn():
+    """As FlashInfer verifies drafted tokens: the pool is only read, and every state is kept."""
+    reference = """
+def run(q, k, v, pool, slots, A_log, a, dt_bias, b, scale, history):
+    decay = torch.exp(-A_log.exp() * F.softplus(a.float() + dt_bias))
+    output = torch.zeros_like(v)
+    for n, slot in enumerate(slots.tolist()):
+        state = pool[slot]
+        for t in range(v.shape[1]):
+            key, query = k[n, t, 0].float(), q[n, t, 0].float()
+            state = state * decay[n, t, :, None, None]
+            update = b[n, t, :, None].float().sigmoid() * (v[n, t].float() - state @ key)
+            state = state + update[:, :, None] * key
+            output[n, t] = (scale or 128**-0.5) * (state @ query)
+            history[slot, t] = state
+    return output, pool.clone()
+"""
+    keys, values, gates = "bfloat16 B T K D", "bfloat16 B T H D", "bfloat16 B T H"
+    pool = "float32 P H D D"
+    inputs = {"q": keys, "k": keys, "v": values, "pool": pool, "slots": "int32 B"}
+    inputs |= {"A_log": "float32 H", "a": gates, "dt_bias": "float32 H", "b": gates}
+    inputs |= {"scale": "float32", "history": "float32 P T H D D"}
+    return define(reference, inputs, {"out": values, "final": pool}, K=1, H=2, D=128)
+
+
 def partial_rotary():
     reference = """
 def run(q, k, cache, positions):
@@ -158,3 +183,23 @@ def hard_prefill(definition, name):
     if change:
         change(inputs)
     return inputs
+
+
+MASKED_ATTENTION = """
+def run(q, k, v, scale):
+    q, k, v = (x.transpose(0, 1).float() for x in (q, k, v))
+    k, v = (x.repeat_interleave(len(q) // len(x), 0) for x in (k, v))
+    m, n = q.shape[1], k.shape[1]
+    ones = torch.ones(m, n, dtype=torch.bool)
+    weights = (q @ k.mT * scale).masked_fill(~({visible}), -torch.inf).softmax(-1)
+    return (weights.nan_to_num() @ v).transpose(0, 1).to(torch.{dtype})
+"""
+FROM_END = "ones.tril(n - m)"
+
+
+def masked_attention(visible, size=64, dtype="bfloat16", keys="S"):
+    q, k = f"{dtype} T H D", f"{dtype} {keys} G D"
+    inputs = {"q": q, "k": k, "v": k, "scale": "float32"}
+    return define(
+        MASKED_ATTENTION.format(visible=visible, dtype=dtype), inputs, {"y": q}, H=4, G=2, D=size
+    )

@@ -31,6 +31,7 @@ DEFINITIONS = {
     "pooled_decode": lambda: starter(
         "gdn_decode_pooled", num_q_heads=2, num_k_heads=2, num_v_heads=4
     ),
+    "mtp": examples.drafted_gdn,
     "fused_add": lambda: starter("fused_add_rmsnorm", hidden_size=1096),
     "gated": lambda: starter("gated_rmsnorm", hidden_size=96),
     "silu_mul": lambda: starter("silu_mul", packed_size=2608, intermediate_size=1304),
@@ -40,9 +41,9 @@ DEFINITIONS = {
 # The emulator returns only outputs, so a pool is copied into one.
 RETURNING_THE_POOL = """
 int kw_run(kw_context* ctx) {
-  const kw_input& pool = ctx->inputs[Form::kState];
+  const kw_input& pool = ctx->inputs[INPUT];
   const int status = run(ctx);
-  std::memcpy(kw_output<float>(ctx, 1, pool.count), pool.data, pool.count * sizeof(float));
+  std::memcpy(kw_output<float>(ctx, OUTPUT, pool.count), pool.data, pool.count * sizeof(float));
   return status;
 }
 """
@@ -53,7 +54,10 @@ class Kernel:
         candidate = first_guess(definition, gpu(), "cuda")
         sources = candidate.sources | {"ptx.cuh": EMULATED_PTX.read_text(encoding="utf-8")}
         if definition.in_place:
-            sources["main.cu"] = sources["main.cu"].replace("kw_run", "run") + RETURNING_THE_POOL
+            slot = list(definition.inputs).index(definition.in_place[0])
+            entry = RETURNING_THE_POOL.replace("INPUT", str(slot))
+            entry = entry.replace("OUTPUT", str(len(definition.outputs)))
+            sources["main.cu"] = sources["main.cu"].replace("kw_run", "run") + entry
         # The emulator has two multiprocessors, on which slices would never be thin.
         sources["main.cu"] = sources["main.cu"].replace(
             "{ return gdn", "{ ctx->processors = 16; return gdn"
@@ -148,6 +152,14 @@ def test_decode(kernels, name, lanes, batch):
     assert kernel.fault(inputs, lanes=lanes) is None
 
 
+@pytest.mark.parametrize("slots", [[2, 0], [1, 3, 1], [-1, 0]], ids=["own", "shared", "negative"])
+def test_drafted_tokens(kernels, slots):
+    kernel = kernels("mtp")
+    inputs = draw_inputs(kernel.definition, {"B": len(slots), "T": 3, "P": 4})
+    inputs["slots"][:] = slots
+    assert kernel.fault(inputs) is None
+
+
 MEMORY_BOUND = {
     "fused_add": {"num_tokens": 61},
     "gated": {"num_rows": 701},
@@ -173,6 +185,7 @@ HARD_AXES = {
     "key_first_decode": {"B": 2},
     "decode": {"batch_size": 2},
     "pooled_decode": {"batch_size": 2, "num_slots": 3},
+    "mtp": {"B": 1, "T": 2, "P": 2},
     "fused_add": {"num_tokens": 20},
     "gated": {"num_rows": 20},
     "silu_mul": {"num_tokens": 20},

@@ -1,4 +1,4 @@
-"""The gated delta net: one token for each sequence (decode), or many (prefill)."""
+"""The gated delta net: one token for each sequence (decode), a few (mtp), or many (prefill)."""
 
 from collections.abc import Iterator
 from itertools import permutations, product
@@ -15,6 +15,9 @@ def _matches(signature: Signature) -> Iterator[Match]:
     roles = _roles(signature)
     if roles is None:
         return
+    if "history" in roles:
+        yield from _mtp_matches(signature, roles)
+        return
     k, v, state = roles["k"], roles["v"], roles.get("state")
     returned, in_place = signature.outputs[1:], bool(signature.in_place)
     if signature.in_place not in ([], [state]) or len(returned) + in_place > 1:
@@ -29,7 +32,7 @@ def _matches(signature: Signature) -> Iterator[Match]:
         layouts.reverse()
     for vectors, normalize, last, scale in product(
         _vectors(signature, roles),
-        (True, False) if signature.calls("rsqrt", "norm") else (False,),
+        _normalizations(signature),
         layouts if matrix else layouts[:1],
         signature.optional_real("scale"),
     ):
@@ -39,6 +42,28 @@ def _matches(signature: Signature) -> Iterator[Match]:
             yield Match(signature, "gdn_prefill", roles | vectors | scale, {**options, **final})
         elif state and (returned or in_place):
             yield Match(signature, "gdn_decode", roles | vectors | scale, options)
+
+
+def _mtp_matches(signature: Signature, roles: dict[str, Argument]) -> Iterator[Match]:
+    """Multi-token prediction reads a pool, and records the state after each token."""
+    v, pool, history = roles["v"], roles.get("state"), roles["history"]
+    if not pool or len(v.shape) != 4 or signature.in_place not in ([], [history]):
+        return
+    if history.shape != (pool.shape[0], v.shape[1], *pool.shape[1:]) or history.dtype != pool.dtype:
+        return
+    if [item.shape for item in signature.indices] != [v.shape[:1]]:
+        return
+    if [item.like(pool) for item in signature.outputs[1:]] != [True]:
+        return
+    for normalize, scale in product(_normalizations(signature), signature.optional_real("scale")):
+        options = {"in_place": True, "key_last": True, "normalize": normalize}
+        yield Match(
+            signature, "gdn_mtp", roles | {"indices": signature.indices[0]} | scale, options
+        )
+
+
+def _normalizations(signature: Signature) -> tuple[bool, ...]:
+    return (True, False) if signature.calls("rsqrt", "norm") else (False,)
 
 
 def _roles(signature: Signature) -> dict[str, Argument] | None:
@@ -54,12 +79,14 @@ def _roles(signature: Signature) -> dict[str, Argument] | None:
     gates = [item for item in rest if item.shape == v.shape[:-1]]
     per_head = [item for item in rest if item.shape == v.shape[-2:-1]]
     states = [item for item in rest if len(item.shape) == 4 and item.shape[1] == v.shape[-2]]
+    histories = [item for item in rest if len(item.shape) == 5][:1]
     if len(gates) != 2 or len(per_head) not in (0, 2) or len(states) > 1:
         return None
-    if len(gates + per_head + states) != len(rest) or v.constant(-2) % k.constant(-2):
+    if len(gates + per_head + states + histories) != len(rest) or v.constant(-2) % k.constant(-2):
         return None
     roles = {"q": q, "k": k, "v": v, "decay": gates[0], "beta": gates[1]}
     roles |= zip(("a_log", "dt_bias"), per_head, strict=False)
+    roles |= zip(("history",), histories, strict=False)
     return roles | dict(zip(("state",), states, strict=False))
 
 

@@ -18,7 +18,9 @@ def templates(match: Match, device: Device) -> list[Template]:
     if device.kind == "cpu":
         return []
     # Where the CUDA kernel serves, Triton's would never win.
-    return [_cuda(match, form, device)] if (form := _form(match)) else _triton(match)
+    if form := _form(match):
+        return [_cuda(match, form, device)]
+    return [] if match.operator == "gdn_mtp" else _triton(match)
 
 
 def _cuda(match: Match, form: entries.Form, device: Device) -> Template:
@@ -29,7 +31,7 @@ def _cuda(match: Match, form: entries.Form, device: Device) -> Template:
         # Only Hopper has products that make thick slices as fast as thin ones.
         guess = (512, 8) if device.architecture == "sm_90" else (ALWAYS, min(preparers[-1], 4))
         return cuda({"thin_tokens": (128, 512, 2048, ALWAYS), "PREPARERS": preparers}, [guess])
-    if match.options["key_last"]:
+    if match.operator == "gdn_decode" and match.options["key_last"]:
         return cuda({"lanes": (8, 16, 32), "threads": entries.THREADS}, [(16, 128)])
     return cuda({}, [()])
 
@@ -46,7 +48,7 @@ def _form(match: Match) -> entries.Form | None:
     offsets = match.roles.get("offsets")
     return {
         **entries.slots(match, "q", "k", "v", "decay", "beta", "a_log", "dt_bias"),
-        **entries.slots(match, "state", "offsets", "indices", "scale"),
+        **entries.slots(match, "state", "offsets", "indices", "scale", "history"),
         "kNewState": 1 if returned else entries.ABSENT,
         "kOffsetsSpanTokens": bool(
             offsets and match.signature.constrains_last_entry(offsets, v.shape[-3])

@@ -75,6 +75,37 @@ struct alignas(Rows * sizeof(bf16)) RowValues {
   bf16 at[Rows];
 };
 
+// Takes rows of the state, which `Lanes` lanes share, through a token, and returns their outputs.
+template <int Lanes, typename Form, int Rows, int Parts>
+__device__ inline RowValues<Rows> step_rows(const Arguments<Form>& call, float4 (&s)[Rows][Parts],
+                                            const uint2 (&stored_k)[Parts],
+                                            const uint2 (&stored_q)[Parts], RowValues<Rows> v,
+                                            const StoredGates<Form>& gates) {
+  float4 k[Parts], q[Parts];
+#pragma unroll
+  for (int i = 0; i < Parts; ++i) {
+    k[i] = widen(stored_k[i]);
+    q[i] = widen(stored_q[i]);
+  }
+  const Step<Form> step(gates.activate(), call.scale,
+                        Form::kNormalize ? warp_sum<Lanes>(dot(k, k)) : 1.0f,
+                        Form::kNormalize ? warp_sum<Lanes>(dot(q, q)) : 1.0f);
+  const float k_dot_q = warp_sum<Lanes>(dot(k, q));
+  RowValues<Rows> output;
+#pragma unroll
+  for (int r = 0; r < Rows; ++r) {
+    const float u = step.update(static_cast<float>(v.at[r]), warp_sum<Lanes>(dot(s[r], k)));
+    output.at[r] = static_cast<bf16>(step.output(warp_sum<Lanes>(dot(s[r], q)), k_dot_q, u));
+#pragma unroll
+    for (int i = 0; i < Parts; ++i) {
+      const float4 old = s[r][i];
+      s[r][i] = {step.decay * old.x + u * k[i].x, step.decay * old.y + u * k[i].y,
+                 step.decay * old.z + u * k[i].z, step.decay * old.w + u * k[i].w};
+    }
+  }
+  return output;
+}
+
 // With the key axis last, a few lanes take a few rows of the state.
 template <typename Form, int Lanes, int Rows, bool AtOnce>
 __global__ void decode_kernel(const Arguments<Form> call) {
@@ -84,7 +115,7 @@ __global__ void decode_kernel(const Arguments<Form> call) {
   const int64_t matrix = matrix_of(call, pair), at = (matrix * kDim + row % kDim) * kDim + lane * 4;
   const int64_t key = int64_t{pair / (Form::kValueHeads / Form::kKeyHeads)} * kDim + lane * 4;
 
-  float4 s[Rows][kParts], k[kParts], q[kParts];
+  float4 s[Rows][kParts];
   uint2 stored_k[kParts], stored_q[kParts];
 #pragma unroll
   for (int i = 0; i < kParts; ++i) {
@@ -100,27 +131,7 @@ __global__ void decode_kernel(const Arguments<Form> call) {
   const StoredGates<Form> gates(call, pair);
   if constexpr (AtOnce) keep_order();
 
-#pragma unroll
-  for (int i = 0; i < kParts; ++i) {
-    k[i] = widen(stored_k[i]);
-    q[i] = widen(stored_q[i]);
-  }
-  const Step<Form> step(gates.activate(), call.scale,
-                        Form::kNormalize ? warp_sum<Lanes>(dot(k, k)) : 1.0f,
-                        Form::kNormalize ? warp_sum<Lanes>(dot(q, q)) : 1.0f);
-  const float k_dot_q = warp_sum<Lanes>(dot(k, q));
-  RowValues<Rows> output;
-#pragma unroll
-  for (int r = 0; r < Rows; ++r) {
-    const float u = step.update(static_cast<float>(v.at[r]), warp_sum<Lanes>(dot(s[r], k)));
-    output.at[r] = static_cast<bf16>(step.output(warp_sum<Lanes>(dot(s[r], q)), k_dot_q, u));
-#pragma unroll
-    for (int i = 0; i < kParts; ++i) {
-      const float4 old = s[r][i];
-      s[r][i] = {step.decay * old.x + u * k[i].x, step.decay * old.y + u * k[i].y,
-                 step.decay * old.z + u * k[i].z, step.decay * old.w + u * k[i].w};
-    }
-  }
+  const RowValues<Rows> output = step_rows<Lanes>(call, s, stored_k, stored_q, v, gates);
 #pragma unroll
   for (int i = 0; i < Rows * kParts && matrix >= 0; ++i) {
     four(call.new_state + at + i * Lanes * 4) = s[i / kParts][i % kParts];
