@@ -17,7 +17,7 @@ from kernwright.ops.starter import write_starter
 from kernwright.targets import open_target
 from kernwright.trace.dataset import Dataset
 
-GPU_ONLY = ("gdn", "attention")
+GPU_ONLY = ("gdn", "attention", "paged_attention")
 VARIANTS = {"reuse_pattern": {"reuse_pattern": True, "dtype": "f32"}, "columns": {"columns": 5}}
 CONTRACTS = {
     f"{op.name} {option}".strip(): {"op": op.name, **VARIANTS.get(option, {})}

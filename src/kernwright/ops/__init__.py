@@ -55,6 +55,8 @@ FAMILIES = (
     Family("gemm"),
     Family("decode"),
     Family("attention"),
+    Family("paged_attention"),
+    Family("sampling"),
 )
 
 OPERATIONS = {operation.name: operation for family in FAMILIES for operation in family.operations}
