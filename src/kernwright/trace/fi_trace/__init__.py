@@ -1,0 +1,1 @@
+"""Importing the definitions that FlashInfer's `fi_trace` dumps. Their code is never run."""
