@@ -15,7 +15,8 @@ from support.hooked_programs import capturing, qwen_without_fla
 from kernwright.ops.gdn.references import gdn_decode_pooled, gdn_prefill_pooled
 from kernwright.ops.loading import tensor_families, tensor_problem
 from kernwright.serving.capture.replay import captured_outputs
-from kernwright.serving.hooks.calls import to_numpy
+from kernwright.serving.hooks.calls import Reader, to_numpy
+from kernwright.serving.hooks.reading import read_hooks
 from kernwright.targets import open_target
 from kernwright.trace.dataset import Dataset
 
@@ -128,9 +129,27 @@ class Gdn:
             0, 1
         )
 
-    def extend(self, q, k, v, g, beta, *, ssm_states, cache_indices, query_start_loc):
+    def extend(self, q, k, v, g, beta, *, ssm_states, cache_indices, query_start_loc, **others):
         rest = ssm_states, g[0], beta[0], query_start_loc, cache_indices, 0
         return gdn_prefill_pooled.run(q[0], k[0], v[0], *rest)[None], None, None
+
+
+class GatedNorm:
+    eps, activation = 1e-6, "swish"
+
+    def __init__(self):
+        self.weight = torch.randn(16)
+
+    def forward(self, x, g):
+        return x.copy_(F.rms_norm(x, (16,), self.weight, self.eps) * F.silu(g))
+
+
+def test_sglangs_prefill_reads_no_index_while_a_graph_is_captured(monkeypatch):
+    (hook,) = [hook for hook in read_hooks(["sglang"]) if hook.name == "gdn_prefill"]
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    on_gpu = types.SimpleNamespace(is_cuda=True)  # Comparing it with 0 would raise.
+    pool = dict.fromkeys(("ssm_states", "cache_indices", "query_start_loc"), on_gpu)
+    assert Reader(hook.hook_spec, Gdn.extend).read(None, *[on_gpu] * 5, **pool) is None
 
 
 def test_sglang(ops, monkeypatch):
@@ -146,6 +165,11 @@ def test_sglang(ops, monkeypatch):
     module("attention.linear.kernels.gdn_triton", TritonGDNKernel=Gdn)
     default = type("FlashInferGDNKernel", (), dict(vars(Gdn)))
     module("attention.linear.kernels.gdn_flashinfer", FlashInferGDNKernel=default)
+    gated = {"fused_norm_gate": "FusedRMSNormGated", "layernorm_gated": "RMSNorm"}
+    gated = {file: type(name, (GatedNorm,), {}) for file, name in gated.items()}
+    for file, kind in gated.items():
+        members = types.SimpleNamespace(**{kind.__name__: kind})
+        monkeypatch.setitem(sys.modules, f"sglang.kernels.ops.attention.fla.{file}", members)
     q, k, v = torch.randn(1, 3, 4, 16).split([1, 1, 2], 2)
     a, b, heads = torch.randn(3, 2), torch.randn(3, 2), torch.randn(2, 2)
     pool = {"ssm_states": torch.randn(5, 2, 16, 16), "cache_indices": torch.tensor([4, 1, 2])}
@@ -154,6 +178,8 @@ def test_sglang(ops, monkeypatch):
         for kind in norms:
             kind().forward(torch.randn(3, 16))
             kind().forward(torch.randn(3, 16), torch.randn(3, 16))
+        for kind in gated.values():
+            kind().forward(torch.randn(3, 16), torch.randn(3, 16))
         silu().forward(torch.randn(3, 16))
         Gdn().packed_decode(
             torch.randn(3, 64), a, b, scale=0.3, num_v_heads=2, head_v_dim=16, **gates
@@ -161,9 +187,10 @@ def test_sglang(ops, monkeypatch):
         for backend in (Gdn(), default()):
             backend.decode(q, k, v, a, b, query_start_loc=bounds, **gates)
             g, beta = -a[None].abs(), b[None].sigmoid()
-            backend.extend(q, k, v, g, beta, query_start_loc=bounds, **pool)
+            others = {"a": a, "b": b, "output": None, "layer_id": 0}  # As the server passes them.
+            backend.extend(q, k, v, g, beta, query_start_loc=bounds, **gates, **others)
     counts = [len(found) for found in Dataset(DATA).workloads_by_definition.values()]
-    assert counts.count(2) == 2
+    assert counts.count(2) == 3
     assert "forward" not in vars(norms[0])
-    expected = ["gdn_decode", "gdn_decode", "gdn_prefill", *["norm"] * 4, "silu_mul"]
+    expected = ["gdn_decode", "gdn_decode", "gdn_prefill", *["norm"] * 5, "silu_mul"]
     assert sorted(replayed_operators().values()) == expected
