@@ -80,11 +80,13 @@ def write_matrix(path, rows=60, seed=0):
     return path
 
 
-def follow_page(page, folder):
+def follow_page(page, folder, section=None):
     """Run a page's `sh` and `python` blocks in order, as in a clone. Returns what they printed."""
     (folder / "examples").symlink_to(ROOT / "examples")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     text = (ROOT / "docs" / page).read_text()
+    if section:
+        text = text.split(f"\n## {section}\n")[1].split("\n## ")[0]
     printed = ""
     for language, block in re.findall(r"^```(sh|python)\n(.*?)^```", text, re.M | re.S):
         runner = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]

@@ -10,7 +10,7 @@ from types import FrameType
 
 import torch
 
-LIBRARIES = ("torch", "triton", "transformers", "fla", "flashinfer", "sglang", "vllm")
+LIBRARIES = ("torch", "triton", "transformers", "diffusers", "fla", "flashinfer", "sglang", "vllm")
 FRAMEWORK_MODULES = ("kernwright.", "torch.")
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
