@@ -130,9 +130,12 @@ class Judge(AbstractContextManager["Judge"]):
         return self._pool.problem.cases(acceptance=effort is Effort.FINAL)
 
     def _builds(self, candidates: Iterable[Candidate]) -> list[Callable[[], object]]:
-        distinct = {(c.code_id, *sorted(c.defines.items())): c for c in candidates}
-        jobs = [job for c in distinct.values() for job in self._pool.build_jobs(c, "timing")]
-        return [*jobs, *self._pool.oracle_jobs()]
+        """Each once, since a second job for one build would only hold a thread while it waits."""
+        pool = self._pool
+        distinct = {(c.code_id, *sorted(c.defines.items())): c for c in candidates}.values()
+        jobs = [(c, pool.build_jobs(c, "timing")) for c in distinct]
+        workers = {c.binding == "kernwright": worker for c, (_, worker) in jobs}
+        return [*(kernel for _, (kernel, _) in jobs), *workers.values(), *pool.oracle_jobs()]
 
     def _later_builds(self, candidate: Candidate, effort: Effort) -> list[Callable[[], object]]:
         """For the sanitizers, and for timing in use."""
