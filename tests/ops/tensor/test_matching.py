@@ -89,7 +89,7 @@ def test_a_constraint_tells_offsets_from_slots():
     "definition",
     [
         starter("gemm", K=100),
-        starter("attention", head_size=80),
+        starter("attention", head_size=84),
         starter("gdn_prefill", head_size=96),
         starter("rmsnorm", hidden_size=1 << 20),
     ],

@@ -81,6 +81,7 @@ def test_rotary_is_a_complex_product():
 ON_THE_CPU = {
     "gemm": ({"N": 24, "K": 256}, {"M": 9}),
     "attention": ({"num_heads": 2}, {"batch_size": 2, "seq_len": 126}),
+    "causal_attention": ({"num_heads": 4, "num_k_heads": 2}, {"batch_size": 2, "seq_len": 70}),
     "rmsnorm": ({}, {"num_tokens": 3}),
     "fused_add_rmsnorm": ({}, {"num_tokens": 3}),
     "gated_rmsnorm": ({}, {"num_rows": 64}),

@@ -113,6 +113,13 @@ def test_attention(fault, length):
     assert fault(definition, draw_inputs(definition, {"batch_size": 2, "seq_len": length})) is None
 
 
+@pytest.mark.parametrize("visible", ["ones.tril()", examples.FROM_END])
+@pytest.mark.parametrize(("queries", "keys"), [(70, 200), (150, 40)])
+def test_causal_attention(fault, visible, queries, keys):
+    definition = examples.masked_attention(visible, size=16)
+    assert fault(definition, draw_inputs(definition, {"T": queries, "S": keys}), keys=32) is None
+
+
 @pytest.mark.parametrize("scale", [3.0, -0.2])
 def test_grouped_attention_with_the_tokens_first(fault, scale):
     reference = """

@@ -7,45 +7,61 @@ import numpy as np
 from numpy.random import Generator as Rng
 
 from kernwright.core.problem import Array, Arrays, HardInput
-from kernwright.problems.tensor import indexer
 from kernwright.problems.tensor.hard_inputs import (
     InputChanges,
-    Variation,
-    offsets_like,
-    reorder_sequences,
-    replace_with_other,
     rows_of,
     shuffle_rows,
     some,
-    split_anew,
-    uneven_lengths,
     zero_rows,
 )
-from kernwright.problems.tensor.signature import Signature
+from kernwright.problems.tensor.signature import Match, Signature
 from kernwright.trace.format import Definition
 
 QUERIES_AND_KEYS = (("q", "k"), ("query", "key"), ("q", "k_cache"), ("q_pe", "kpe_cache"))
 LARGE = 48.0
 """Its square, scaled for a head of 256, is past what exp can hold in float32."""
+RADIX, SLOPE = 32, 4
+"""Two digits give a key's position exactly in 16-bit floats. Each position adds SLOPE."""
 HIDDEN_BELOW = -1e3
 """An additive mask hides a key with -inf, or with some such number."""
 
 
 def input_changes(definition: Definition) -> InputChanges:
-    if indexer.is_indexer(definition):
-        return InputChanges(
-            [HardInput("shorter sequences", _shorten_sequences)],
-            [Variation(("seq_lens", "block_table"), _reorder_block_table)],
-        )
     signature = Signature(definition)
     if not signature.calls("softmax", "scaled_dot", "logsumexp"):
         return InputChanges()
     floats = {item.name: item for item in signature.floats}
     for q, k in QUERIES_AND_KEYS:
         if q in floats and k in floats and floats[q].constant(-1) == floats[k].constant(-1) > 2:
-            scores = [HardInput("large scores", partial(_large_scores, q, k)), zero_rows([q, k])]
-            return InputChanges(scores) + _masks(definition) + _page_tables(definition)
+            return _scores(q, k) + _masks(definition)
     return InputChanges()
+
+
+def matched_input_changes(match: Match) -> InputChanges:
+    """For a definition whose layout is known, whatever its names."""
+    q, k = match.roles["q"], match.roles["k"]
+    if q.constant(-1) <= 2:
+        return InputChanges()
+    slope = partial(_sloping_scores, q.name, k.name, -2 if match.options["heads_first"] else -3)
+    return _scores(q.name, k.name) + InputChanges([HardInput("rising and falling scores", slope)])
+
+
+def _scores(q: str, k: str) -> InputChanges:
+    return InputChanges(
+        [HardInput("large scores", partial(_large_scores, q, k)), zero_rows([q, k])]
+    )
+
+
+def _sloping_scores(q: str, k: str, token_axis: int, inputs: Arrays, rng: Rng) -> None:
+    """A row's maximum keeps growing, and the last keys that it may see outweigh all others.
+
+    So a stale maximum overflows, and a mask that is off by one changes the answer.
+    """
+    queries, keys = rows_of(inputs[q]), np.moveaxis(inputs[k], token_axis, -2)
+    positions = np.arange(keys.shape[-2])
+    keys[..., -1], keys[..., -2] = positions % RADIX, positions // RADIX % RADIX
+    slopes = SLOPE * rng.choice([-1, 1, 1], len(queries))
+    queries[:, -1], queries[:, -2] = slopes, slopes * RADIX
 
 
 def _large_scores(q: str, k: str, inputs: Arrays, rng: Rng) -> None:
@@ -106,73 +122,3 @@ def _mask(name: str, pattern: Callable[[int, int, Rng], Array], inputs: Arrays, 
     lowest = float(rows.astype(np.float32).min(initial=0))
     is_finite = lowest < HIDDEN_BELOW and pattern in (_prefixes, _holes)
     rows[...] = np.where(shown, 0, lowest if is_finite else -np.inf)
-
-
-def _page_tables(definition: Definition) -> InputChanges:
-    ranks = {name: len(spec.shape or ()) for name, spec in definition.inputs.items()}
-    hard, timed = [], []
-    if ranks.get("kv_indptr") == 1:
-        split = partial(_split_sequences, definition.constants.get("page_size", 1))
-        hard += [
-            HardInput("other sequence lengths", partial(split, False)),
-            HardInput("empty sequences", partial(split, True)),
-        ]
-        timed.append(Variation(("qo_indptr", "kv_indptr", "kv_last_page_len"), _reorder))
-    if ranks.get("kv_indices") == 1:
-        timed.append(pages := shuffle_rows("kv_indices"))
-        hard.append(HardInput("other pages", pages.change))
-    if ranks.get("sparse_indices"):
-        timed.append(shuffle_rows("sparse_indices"))
-        hard.append(HardInput("fewer chosen tokens", _choose_fewer))
-    return InputChanges(hard, timed)
-
-
-def _reorder(inputs: Arrays, rng: Rng) -> None:
-    if (count := len(inputs["kv_indptr"]) - 1) < 2:
-        return
-    order = rng.permutation(count)
-    for name in inputs.keys() & {"qo_indptr", "kv_indptr"}:
-        reorder_sequences(inputs[name], order)
-    if (last := inputs.get("kv_last_page_len")) is not None:
-        last[:count] = last[order]
-
-
-def _split_sequences(page_size: int, empty: bool, inputs: Arrays, rng: Rng) -> None:
-    """In prefill it is the queries that may be none, and each query keeps a key of its own."""
-    pages, queries = inputs["kv_indptr"], inputs.get("qo_indptr")
-    if (last := inputs.get("kv_last_page_len")) is not None:
-        last = last[: len(pages) - 1]  # Some definitions declare one more.
-    if len(pages) < 3:
-        return
-    if queries is None:
-        split_anew(pages, rng, empty=empty)
-        if last is not None:
-            last[...] = rng.integers(1, page_size, len(last), endpoint=True) * (np.diff(pages) > 0)
-        return
-    other = queries.copy()
-    split_anew(other, rng, empty=empty)
-    lengths = np.diff(other)
-    needed = -(-lengths // page_size)
-    if (spare := int(pages[-1] - pages[0] - needed.sum())) >= 0:
-        counts = needed + uneven_lengths(spare, len(needed), rng)
-        queries[...], pages[...] = other, offsets_like(pages, counts)
-        if last is not None:
-            least = np.maximum(1, lengths - (counts - 1) * page_size).clip(max=page_size)
-            last[...] = rng.integers(least, page_size, endpoint=True) * (counts > 0)
-
-
-def _choose_fewer(inputs: Arrays, rng: Rng) -> None:
-    rows = rows_of(inputs["sparse_indices"])
-    counts = rng.integers(1, np.maximum((rows >= 0).sum(1), 2))
-    rows[np.arange(rows.shape[1]) >= counts[:, None]] = -1
-
-
-def _shorten_sequences(inputs: Arrays, rng: Rng) -> None:
-    lengths = inputs["seq_lens"]
-    replace_with_other(lengths, lambda: np.ceil(lengths * rng.random(len(lengths)) ** 2))
-
-
-def _reorder_block_table(inputs: Arrays, rng: Rng) -> None:
-    order = rng.permutation(len(inputs["seq_lens"]))
-    for name in ("seq_lens", "block_table"):
-        inputs[name][...] = inputs[name][order]

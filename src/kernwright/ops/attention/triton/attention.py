@@ -1,4 +1,4 @@
-"""Attention without a mask, by online softmax. A program takes one tile of one head's queries.
+"""Attention, unmasked or causal, by online softmax. A program takes a tile of one head's queries.
 
 Tensor descriptors use TMA from sm_90 on. Triton turns them into plain loads before.
 """
@@ -9,6 +9,9 @@ import torch
 import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
+
+LOWEST = tl.constexpr(-3e38)
+"""A finite start for the maximum keeps a row that sees no key free of NaNs."""
 
 
 @triton.jit
@@ -28,7 +31,7 @@ def softmax_step(
     return new_max, row_sum, tl.dot(weights.to(values.dtype), values, acc * rescale[:, None])
 
 
-@triton.jit(do_not_specialize=["query_count", "key_count"])
+@triton.jit(do_not_specialize=["query_count", "key_count", "first_query_keys"])
 def attention_kernel(
     q: tl.tensor,
     k: tl.tensor,
@@ -37,28 +40,46 @@ def attention_kernel(
     scale: tl.tensor,
     query_count: tl.tensor,
     key_count: tl.tensor,
+    first_query_keys: tl.tensor,
     HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     SIZE: tl.constexpr,
     QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
+    CAUSAL: tl.constexpr,
     RAGGED: tl.constexpr,
 ) -> None:
+    """With CAUSAL, each query sees one key more than the query before it."""
     tiles = tl.cdiv(query_count, QUERIES)
-    pair, first = tl.program_id(0) // tiles, tl.program_id(0) % tiles * QUERIES
+    # A head's last tiles are the longest causal ones, so they start first.
+    pair, first = tl.program_id(0) // tiles, (tiles - 1 - tl.program_id(0) % tiles) * QUERIES
     batch, head = pair // HEADS, pair % HEADS
     queries = q.load([batch, head, first, 0]).reshape(QUERIES, SIZE)
-    row_max = tl.full((QUERIES,), -float("inf"), tl.float32)
+    row_max = tl.full((QUERIES,), LOWEST, tl.float32)
     row_sum = tl.zeros((QUERIES,), tl.float32)
     acc = tl.zeros((QUERIES, SIZE), tl.float32)
 
-    whole = key_count // KEYS * KEYS
+    seen_by_all = key_count
+    if CAUSAL:
+        seen_by_all = tl.maximum(tl.minimum(key_count, first_query_keys + first), 0)
+    whole = seen_by_all // KEYS * KEYS
     for start in range(0, whole, KEYS):
         keys = k.load([batch, head // GROUP, start, 0]).reshape(KEYS, SIZE)
         scores = tl.dot(queries, keys.T)
         values = v.load([batch, head // GROUP, start, 0]).reshape(KEYS, SIZE)
         row_max, row_sum, acc = softmax_step(scores, values, scale, row_max, row_sum, acc)
-    if RAGGED:
+    if CAUSAL:
+        seen = tl.minimum(key_count, first_query_keys + first + tl.arange(0, QUERIES))
+        for start in range(
+            whole, tl.minimum(key_count, first_query_keys + first + QUERIES - 1), KEYS
+        ):
+            keys = k.load([batch, head // GROUP, start, 0]).reshape(KEYS, SIZE)
+            visible = start + tl.arange(0, KEYS)[None, :] < seen[:, None]
+            scores = tl.where(visible, tl.dot(queries, keys.T), -float("inf"))
+            values = v.load([batch, head // GROUP, start, 0]).reshape(KEYS, SIZE)
+            row_max, row_sum, acc = softmax_step(scores, values, scale, row_max, row_sum, acc)
+        row_sum = tl.where(row_sum == 0, 1.0, row_sum)
+    elif RAGGED:
         keys = k.load([batch, head // GROUP, whole, 0]).reshape(KEYS, SIZE)
         values = v.load([batch, head // GROUP, whole, 0]).reshape(KEYS, SIZE)
         present = whole + tl.arange(0, KEYS)[None, :] < key_count
@@ -76,6 +97,8 @@ def attention(
     v: torch.Tensor,
     scale: float | None = None,
     heads_first: bool,
+    causal: bool,
+    from_end: bool,
     queries: int = 128,
     keys: int = 64,
     warps: int = 8,
@@ -83,7 +106,8 @@ def attention(
 ) -> torch.Tensor:
     """Tensors are [batch, heads, tokens, size] if `heads_first`, else [batch, tokens, heads, size].
 
-    The batch axis may be absent.
+    The batch axis may be absent. If `causal`, query i sees the keys up to i; with `from_end`, the
+    last query sees the last key instead. A query that sees no key gives zeros.
     """
     size = q.shape[-1]
     scale = size**-0.5 if scale is None else scale
@@ -100,9 +124,10 @@ def attention(
 
     tiles = tiles_of(q, queries), tiles_of(k, keys), tiles_of(v, keys), tiles_of(output, queries)
     (batch, heads, query_count, _), (_, key_heads, key_count, _) = tiles[0].shape, tiles[1].shape
+    first_query_keys = 1 + (key_count - query_count if from_end else 0)
     attention_kernel[(batch * heads * -(-query_count // queries),)](
-        *(*tiles, scale * math.log2(math.e), query_count, key_count),
-        *(heads, heads // key_heads, size, queries, keys, key_count % keys != 0),
+        *(*tiles, scale * math.log2(math.e), query_count, key_count, first_query_keys),
+        *(heads, heads // key_heads, size, queries, keys, causal, key_count % keys != 0),
         num_warps=warps,
         num_stages=stages,
     )
