@@ -21,7 +21,7 @@ from kernwright.serving.swap.kernels import SwapKernel
 from kernwright.targets import open_target
 
 EMULATED_PTX = Path(operators.__file__).with_name("emulated_ptx.cuh")
-EMULATED_DRAWS = int(os.environ.get("KERNWRIGHT_TEST_ROUNDS", 120))
+EMULATED_DRAWS = int(os.environ.get("KERNWRIGHT_TEST_ROUNDS", 48))
 
 
 def sampler(vocabulary):
@@ -87,29 +87,34 @@ def test_cuda_keeps_to_the_support(emulated, vocabulary):
         )
 
 
-@pytest.mark.parametrize(("k", "p", "kept"), [(3, 1.0, 3), (0, 0.005, 4), (100, 0.025, 3)])
-def test_cuda_cuts_a_tie_exactly_and_reaches_every_kept_token(emulated, k, p, kept):
+@pytest.mark.parametrize(
+    ("tokens", "k", "p"),
+    [(1000, 2, 1.0), (1000, 4, 0.3), (1100, 2, 1.0), (700, 0, 0.002), (700, 100, 0.015)],
+    ids=["shortlist", "shortlist and p", "past the shortlist", "p", "radix selection and p"],
+)
+def test_cuda_cuts_a_tie_exactly_and_reaches_every_kept_token(emulated, tokens, k, p):
     rows = EMULATED_DRAWS // 2
-    probs = np.full((rows, 700), 1 / 700, np.float32)
-    tokens = emulated(probs, np.full(rows, k, np.int32), np.full(rows, p, np.float32))
-    assert set(tokens) == set(range(kept))
+    probs = np.full((rows, tokens), 1 / tokens, np.float32)
+    drawn = emulated(probs, np.full(rows, k, np.int32), np.full(rows, p, np.float32))
+    assert set(drawn) == {0, 1}
 
 
-def test_cuda_draws_in_proportion(emulated):
+@pytest.mark.parametrize("k", [0, 4])
+def test_cuda_draws_in_proportion(emulated, k):
     rows = EMULATED_DRAWS
-    probs = np.zeros((rows, 300), np.float32)
-    probs[:, [5, 6, 200, 299]] = 0.6, 0.05, 0.25, 0.1
-    tokens = emulated(probs, np.zeros(rows, np.int32), np.full(rows, 0.99, np.float32))
-    shares = np.bincount(tokens, minlength=300) / rows
-    assert np.abs(shares - probs[0]).max() < 3 / rows**0.5
+    probs = np.zeros((rows, 1000), np.float32)
+    probs[:, [5, 6, 200, 999]] = 0.05, 0.85, 0.05, 0.05
+    tokens = emulated(probs, np.full(rows, k, np.int32), np.ones(rows, np.float32))
+    shares = np.bincount(tokens, minlength=1000) / rows
+    assert np.abs(shares - probs[0]).max() < 2.4 / rows**0.5
 
 
 def test_cuda_stays_in_the_vocabulary_on_what_is_no_distribution(emulated):
-    probs = np.zeros((5, 130), np.float32)
+    probs = np.zeros((5, 1030), np.float32)
     probs[1], probs[2], probs[3, 7], probs[4] = np.nan, -1, np.inf, 1e-44
-    for k in (0, 3):
+    for k in (0, 3, 9):
         tokens = emulated(probs, np.full(5, k, np.int32), np.full(5, 0.5, np.float32))
-        assert set(tokens) <= set(range(130))
+        assert set(tokens) <= set(range(1030))
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,8 @@ int sampling(kw_context* ctx) {
   const kw_input& probs = ctx->inputs[Form::kProbs];
   const int64_t rows = probs.shape[0], tokens = probs.shape[1];
   auto* samples = kw_output<typename Form::Token>(ctx, 0, rows);
-  if (rows && (tokens < 1 || tokens > INT32_MAX)) return kw_fail(ctx, "A row needs 1 to 2^31 tokens.");
+  if (rows == 0) return 0;
+  if (tokens < 1 || tokens > INT32_MAX) return kw_fail(ctx, "A row needs 1 to 2^31 tokens.");
   std::random_device entropy;
   const uint64_t seed = uint64_t{entropy()} << 32 | entropy();
   for_rows(ctx, rows, probs.count, [&](int64_t row) {

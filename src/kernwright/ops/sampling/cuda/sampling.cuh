@@ -6,6 +6,7 @@
 #include <random>
 
 #include "dependent_launch.cuh"
+#include "shortlist.cuh"
 #include "top_k.cuh"
 #include "top_p.cuh"
 
@@ -66,6 +67,24 @@ __global__ void __launch_bounds__(kSummaryThreads)
   }
 }
 
+template <typename Row>
+__device__ inline int sample_row(const Row& row, SegmentSummary own, int64_t k, float p,
+                                 RandomStream& random) {
+  TokenKey cut = kLeastPositiveKey, drawn[1];
+  if (0 < k && k < row.shape.tokens) {
+    const KeyRange range = top_k_range(own, k);
+    if (2 * k <= row.shape.segments) {  // With more, the segments' maxima bound too little.
+      const int token = draw_from_shortlist(range.low, k, p, row, own, random);
+      if (token != kNoToken) return token;
+    }
+    cut = top_k_cut(range, row, own);
+    own.sum = mass_from(cut, row, own);
+  }
+  if (p < 1) return row.token(draw_top_p(p, cut, row, own, random));
+  draw_tokens(drawn, cut, row, own, random);
+  return row.token(drawn[0]);
+}
+
 template <typename Form, bool kAligned>
 __global__ void __launch_bounds__(kRowThreads) sample_rows(const SamplingArguments<Form> call) {
   await_predecessor();
@@ -74,21 +93,11 @@ __global__ void __launch_bounds__(kRowThreads) sample_rows(const SamplingArgumen
   const int segment = segment_of(lane_id());
   SegmentSummary own{};
   if (segment < call.shape.segments) own = call.summaries[index * call.shape.segments + segment];
-  const float p = call.top_p[index];
-  const auto k = p <= 0 ? 1 : call.top_k[index];
   RandomStream random{RandomStream{*call.call_seed + index * kRowThreads + threadIdx.x}.next()};
-
-  TokenKey cut = kLeastPositiveKey, drawn[1];
-  if (0 < k && k < call.shape.tokens) {
-    cut = top_k_cut(row, own, k);
-    own.sum = mass_from(cut, row, own);
-  }
-  if (Form::kTopP != kAbsent && 0 < p && p < 1) {
-    drawn[0] = draw_top_p(p, cut, row, own, random);
-  } else {
-    draw_tokens(drawn, cut, row, own, random);
-  }
-  if (threadIdx.x == 0) call.samples[index] = row.token(drawn[0]);
+  const float p = Form::kTopP == kAbsent ? 1 : call.top_p[index];
+  const int64_t k = p <= 0 ? 1 : call.top_k[index];
+  const int token = sample_row(row, own, k, p <= 0 ? 1 : p, random);
+  if (threadIdx.x == 0) call.samples[index] = token;
 }
 
 template <typename Form, bool kAligned>
@@ -96,21 +105,9 @@ int launch_sampling(kw_context* ctx, int64_t rows, const SamplingArguments<Form>
   const int64_t blocks = rows * ceil_div(call.shape.segments, kSummarySegments);
   if (blocks > INT32_MAX) return kw_fail(ctx, "The input needs more than 2^31 blocks.");
   const cudaStream_t stream = kw_stream(ctx);
-#ifdef LAB
-  if (kw_knob(ctx, "pdl", 2) < 2) {
-    ptx::launch(summarize_segments<Form, kAligned>, blocks, kSummaryThreads, 0, stream, call);
-    if (kw_knob(ctx, "pdl", 2) < 0) return 0;
-    cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
-    overlap.val.programmaticStreamSerializationAllowed = kw_knob(ctx, "pdl", 2);
-    const cudaLaunchConfig_t config{dim3(rows), dim3(kRowThreads), 0, stream, &overlap, 1};
-    return check_cuda(ctx, cudaLaunchKernelEx(&config, sample_rows<Form, kAligned>, call));
-  }
-#endif
-  cudaError_t error =
-      launch_dependent(summarize_segments<Form, kAligned>, blocks, kSummaryThreads, 0, stream, call);
-  if (error == cudaSuccess) {
-    error = launch_dependent(sample_rows<Form, kAligned>, rows, kRowThreads, 0, stream, call);
-  }
+  const auto first = summarize_segments<Form, kAligned>, second = sample_rows<Form, kAligned>;
+  cudaError_t error = launch_dependent(first, blocks, kSummaryThreads, 0, stream, call);
+  if (error == cudaSuccess) error = launch_dependent(second, rows, kRowThreads, 0, stream, call);
   return check_cuda(ctx, error);
 }
 

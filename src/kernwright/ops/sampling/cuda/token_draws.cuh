@@ -61,7 +61,9 @@ __device__ inline void draw_tokens(TokenKey (&drawn)[kDraws], TokenKey cut, cons
   __shared__ TokenKey keys[kDraws];
   Pack<int2, kDraws> winners;
 #pragma unroll
-  for (int2& winner : winners.at) winner = warp_winner(random.score(own.sum), segment_of(lane_id()));
+  for (int2& winner : winners.at) {
+    winner = warp_winner(random.score(own.sum), segment_of(lane_id()));
+  }
   winners = exchange_between_warps(winners);
 
   if (warp_id() < kDraws) {

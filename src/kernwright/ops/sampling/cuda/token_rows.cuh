@@ -25,6 +25,10 @@ __device__ inline TokenKey highest_key(float probability) {
   return lowest_key(probability) | UINT32_MAX;
 }
 
+__device__ inline float probability_of(TokenKey key) {
+  return bit_cast<float>(static_cast<int>(key >> 32));
+}
+
 struct alignas(8) SegmentSummary {
   float max, sum;
 };
@@ -51,7 +55,8 @@ struct TokenRow {
   }
 
   __device__ int token(TokenKey key) const {
-    return min(static_cast<int>(~static_cast<unsigned>(key) >> shape.index_shift), shape.tokens - 1);
+    const unsigned index = ~static_cast<unsigned>(key) >> shape.index_shift;
+    return min(static_cast<int>(index), shape.tokens - 1);
   }
 
   // Tokens past the row's end have probability 0.
@@ -105,6 +110,17 @@ __device__ inline unsigned lanes_reaching(TokenKey least, const SegmentSummary& 
   return __ballot_sync(kAllLanes, highest_key(own.max) >= least);
 }
 
+// Calls visit(key) for at least all keys from `least` up.
+template <typename Row, typename Visit>
+__device__ inline void visit_reaching(TokenKey least, const Row& row, const SegmentSummary& own,
+                                      Visit visit) {
+  for (unsigned lanes = lanes_reaching(least, own); lanes;) {
+    int segments[kSegmentsInFlight];
+    take_segments(lanes, segments);
+    row.visit(segments, [&](int, float, TokenKey key) { visit(key); });
+  }
+}
+
 // Lane w gets the value of warp w. The whole block calls it.
 template <typename T>
 __device__ inline T exchange_between_warps(const T& of_warp) {
@@ -113,6 +129,10 @@ __device__ inline T exchange_between_warps(const T& of_warp) {
   if (lane_id() == 0) values[warp_id()] = of_warp;
   __syncthreads();
   return values[lane_id()];
+}
+
+__device__ inline float block_sum(float own) {
+  return warp_sum(exchange_between_warps(warp_sum(own)));
 }
 
 }  // namespace ops

@@ -34,7 +34,8 @@ __device__ inline bool narrow_range(KeyRange& range, ForKeys for_keys) {
   const unsigned count = counts[threadIdx.x], in_warp = warp_inclusive_sum(count);
   const unsigned totals = exchange_between_warps(__shfl_sync(kAllLanes, in_warp, kWarp - 1));
   if (__reduce_add_sync(kAllLanes, totals) <= range.wanted) return true;
-  const unsigned through = in_warp + __reduce_add_sync(kAllLanes, lane_id() < warp_id() ? totals : 0);
+  const unsigned earlier = __reduce_add_sync(kAllLanes, lane_id() < warp_id() ? totals : 0);
+  const unsigned through = earlier + in_warp;
   if (through - count < range.wanted && range.wanted <= through) {
     boundary = make_uint4(threadIdx.x, through - count, count, 0);
   }
@@ -46,24 +47,21 @@ __device__ inline bool narrow_range(KeyRange& range, ForKeys for_keys) {
   return inside == range.wanted;
 }
 
-// A key that only the k likeliest tokens reach, or all positive ones if those are fewer.
-template <typename Row>
-__device__ inline TokenKey top_k_cut(const Row& row, const SegmentSummary& own, unsigned k) {
+// A range that holds the k largest keys. If k segments reach a value, so do k tokens, and that
+// leaves little more than k segments to read.
+__device__ inline KeyRange top_k_range(const SegmentSummary& own, unsigned k) {
   const int of_warp = __reduce_max_sync(kAllLanes, bit_cast<int>(own.max));
   const int largest = max(__reduce_max_sync(kAllLanes, exchange_between_warps(of_warp)), 1);
-  KeyRange maxima{kLeastPositiveKey, highest_key(bit_cast<float>(largest)), k}, range = maxima;
-
-  // If k segments reach a value, so do k tokens. That leaves little more than k segments to read.
+  const TokenKey high = highest_key(bit_cast<float>(largest));
+  KeyRange maxima{kLeastPositiveKey, high, k};
   narrow_range(maxima, [&](auto count) { count(lowest_key(own.max)); });
-  range.low = maxima.low;
-  const auto for_keys = [&](auto count) {
-    for (unsigned lanes = lanes_reaching(range.low, own); lanes;) {
-      int segments[kSegmentsInFlight];
-      take_segments(lanes, segments);
-      row.visit(segments, [&](int, float, TokenKey key) { count(key); });
-    }
-  };
-  while (!narrow_range(range, for_keys)) {
+  return {maxima.low, high, k};
+}
+
+// A key that only the wanted ones reach, or all positive ones if those are fewer.
+template <typename Row>
+__device__ inline TokenKey top_k_cut(KeyRange range, const Row& row, const SegmentSummary& own) {
+  while (!narrow_range(range, [&](auto count) { visit_reaching(range.low, row, own, count); })) {
   }
   return range.low;
 }

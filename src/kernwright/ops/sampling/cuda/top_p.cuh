@@ -6,14 +6,8 @@
 
 namespace ops {
 
-#ifndef DRAWS
-#define DRAWS 4
-#endif
-#ifndef STEPS
-#define STEPS 2
-#endif
-constexpr int kDrawsPerRound = DRAWS;  // They share one reading of the row.
-constexpr int kReadsPerCheck = STEPS;
+constexpr int kDrawsPerRound = 4;  // They share one reading of the row.
+constexpr int kReadsPerCheck = 2;
 constexpr int kMostRounds = 64;  // Only a row that is no distribution could need as many.
 constexpr float kWholeMass = 0x1p30f;  // As integers, masses add across a warp in one instruction.
 
@@ -67,7 +61,7 @@ __device__ inline bool find_accepted(TokenKey& accepted, const TokenKey (&drawn)
 template <typename Row>
 __device__ inline TokenKey draw_top_p(float p, TokenKey cut, const Row& row, SegmentSummary own,
                                       RandomStream& random) {
-  const float scale = kWholeMass / warp_sum(exchange_between_warps(warp_sum(own.sum)));
+  const float scale = kWholeMass / block_sum(own.sum);
   TokenKey drawn[kDrawsPerRound], accepted;
   for (int round = 1;; ++round) {
     draw_tokens(drawn, cut, row, own, random);
