@@ -64,12 +64,14 @@ def test_the_mask_is_read_from_the_reference(visible, keys, expected):
 
 
 @pytest.mark.parametrize("causal", [False, True])
-def test_pytorchs_switch_decides(causal):
-    x = "bfloat16 B H T D"
-    reference = f"def run(q, k, v): return F.scaled_dot_product_attention(q, k, v, {causal=})"
-    reference = reference.replace("causal", "is_causal")
+@pytest.mark.parametrize("spelling", ["is_causal=", "None, 0.0, "])
+def test_pytorchs_arguments_decide(causal, spelling):
+    x, arguments = "bfloat16 B H T D", f"q, k, v, {spelling}{causal}, scale=0.25"
+    reference = f"def run(q, k, v): return F.scaled_dot_product_attention({arguments})"
     written = define(reference, dict.fromkeys("qkv", x), {"y": x}, H=2, D=64)
     assert masks(written) == masks(captured(causal)) == {(causal, False)}
+    assert "kFixedScale = 0.25;" in first_guess(written, gpu(), "cuda").sources["main.cu"]
+    assert "scale=0.25," in first_guess(written, gpu(), "triton").sources["main.py"]
 
 
 @pytest.mark.parametrize(

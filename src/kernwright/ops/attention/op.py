@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernwright.core.candidate import Template
 from kernwright.core.device import Device
-from kernwright.ops.attention.causal import Triangle, triangle_of
+from kernwright.ops.attention.reading import Triangle, literal_scale, triangle_of
 from kernwright.ops.attention.hard_inputs import input_changes, matched_input_changes
 from kernwright.problems.tensor import entries
 from kernwright.problems.tensor.draw import Generator
@@ -32,7 +32,12 @@ def _matches(signature: Signature) -> Iterator[Match]:
         return
     if (triangle := triangle_of(signature)) is None:
         return
-    mask = {"causal": triangle is not Triangle.NONE, "from_end": triangle is Triangle.FROM_END}
+    options: dict[str, bool | float] = {
+        "causal": triangle is not Triangle.NONE,
+        "from_end": triangle is Triangle.FROM_END,
+    }
+    if not signature.reals and (literal := literal_scale(signature)) is not None:
+        options["scale"] = literal
     # Where both middle axes could be the heads, the constant one is the likelier.
     for axis in sorted((-3, -2), key=lambda axis: not q.constant(axis)):
         grouped = q.constant(axis) and k.constant(axis) and q.constant(axis) % k.constant(axis) == 0
@@ -42,7 +47,7 @@ def _matches(signature: Signature) -> Iterator[Match]:
         if (grouped or variable) and is_known:
             for scale in signature.optional_real("scale"):
                 roles = {"q": q, "k": k, "v": v, **scale}
-                yield Match(signature, "attention", roles, {"heads_first": axis == -3, **mask})
+                yield Match(signature, "attention", roles, {"heads_first": axis == -3, **options})
 
 
 def _templates(match: Match, device: Device) -> Iterator[Template]:
@@ -61,6 +66,7 @@ def _cuda(match: Match, size: int) -> Template:
         **entries.slots(match, "q", "k", "v", "scale"),
         **entries.options(match, "heads_first", "causal", "from_end"),
         "kSize": size,
+        "kFixedScale": match.options.get("scale", size**-0.5),
         "kFloat16": match.roles["q"].dtype == "float16",
     }
     # A third consumer leaves each 160 registers, and wide heads leave none for 128 scores a row.

@@ -2,6 +2,7 @@
 //
 // `Form` comes from the entry file. It gives each argument's slot (or kAbsent), and:
 //   kSize        the elements in a head, a multiple of 8
+//   kFixedScale  the scale of the scores, where it is no argument
 //   kFloat16     the type of all tensors, or else bf16
 //   kHeadsFirst  whether they are [batch, heads, tokens, size] or [batch, tokens, heads, size]
 //   kCausal      query i sees the keys up to i; with kFromEnd, the last query sees the last key
@@ -84,7 +85,7 @@ AttentionCall read_call(kw_context* ctx, ptx::bf16* output) {
   call.k = read_tensor<Form>(ctx->inputs[Form::kK]);
   call.v = read_tensor<Form>(ctx->inputs[Form::kV]);
   call.output.data = output;
-  double scale = 1 / sqrt(Form::kSize);
+  double scale = Form::kFixedScale;
   if constexpr (Form::kScale != kAbsent) scale = ctx->inputs[Form::kScale].real;
   call.scale = softmax::Scale::of(scale);
   call.first_query_keys = call.k.tokens;

@@ -1,12 +1,14 @@
-"""Reads from a reference whether its attention is causal, and where the triangle lies."""
+"""Reads from a reference whether its attention is causal, where the triangle lies, and its scale."""
 
 import ast
+import math
 from collections.abc import Iterator
 from enum import Enum, auto
 
 from kernwright.problems.tensor.signature import Signature
 
 ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
+SDPA_PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal", "scale")
 
 
 class Triangle(Enum):
@@ -34,6 +36,22 @@ def triangle_of(signature: Signature) -> Triangle | None:
     return edges[0] if len(edges) == 1 else None
 
 
+def literal_scale(signature: Signature) -> float | None:
+    """The number that the reference gives to `scaled_dot_product_attention` as its scale."""
+    for node in signature.nodes:
+        match _sdpa_argument(node, "scale"):
+            case ast.Constant(int(value) | float(value)) if math.isfinite(value):
+                return float(value)
+    return None
+
+
+def _sdpa_argument(node: ast.AST, name: str) -> ast.expr | None:
+    if not isinstance(node, ast.Call) or "scaled_dot_product" not in ast.unparse(node.func):
+        return None
+    given: dict[str | None, ast.expr] = dict(zip(SDPA_PARAMETERS, node.args, strict=False))
+    return (given | {keyword.arg: keyword.value for keyword in node.keywords}).get(name)
+
+
 def _switches(signature: Signature) -> Iterator[bool]:
     """The constants that are given to a keyword or variable such as `is_causal`."""
     for node in signature.nodes:
@@ -45,10 +63,11 @@ def _switches(signature: Signature) -> Iterator[bool]:
 
 
 def _triangle(call: ast.Call) -> Triangle:
+    if switch := _sdpa_argument(call, "is_causal"):
+        is_off = isinstance(switch, ast.Constant) and not switch.value
+        return Triangle.NONE if is_off else Triangle.FROM_START
     owner, _, name = ast.unparse(call.func).rpartition(".")
     keywords = {keyword.arg: keyword.value for keyword in call.keywords}
-    if name == "scaled_dot_product_attention" and "is_causal" in keywords:
-        return Triangle.FROM_START
     if name.rstrip("_") not in ("tril", "triu"):
         return Triangle.NONE
     given = call.args[1:] if owner == "torch" else call.args
