@@ -6,8 +6,8 @@ from pathlib import Path
 
 from kernwright.core.candidate import Template
 from kernwright.core.device import Device
-from kernwright.ops.attention.reading import Triangle, literal_scale, triangle_of
 from kernwright.ops.attention.hard_inputs import input_changes, matched_input_changes
+from kernwright.ops.attention.reading import Triangle, literal_scale, triangle_of
 from kernwright.problems.tensor import entries
 from kernwright.problems.tensor.draw import Generator
 from kernwright.problems.tensor.family import TensorFamily

@@ -1,4 +1,4 @@
-"""Reads from a reference whether its attention is causal, where the triangle lies, and its scale."""
+"""What a reference says of its attention: whether it is causal, with which diagonal and scale."""
 
 import ast
 import math
