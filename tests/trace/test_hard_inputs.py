@@ -41,7 +41,7 @@ def valid_lengths(inputs):
     keys = np.where(pages > 0, (pages - 1) * PAGE + last, 0)
     assert (queries.sum(), pages.sum()) == (12, 10)
     assert ((queries >= 0) & (queries <= keys) & (last <= PAGE) & ((last > 0) == (pages > 0))).all()
-    assert sorted(inputs["kv_indices"]) == sorted(STORED["kv_indices"])
+    assert set(inputs["kv_indices"]) <= set(STORED["kv_indices"])
     return list(zip(queries.tolist(), keys.tolist(), strict=True))
 
 
@@ -50,6 +50,7 @@ def test_timed_calls_get_the_stored_sequences_in_other_orders_and_pages(paged):
     stored = valid_lengths(case.call_inputs(None, np.empty))
     draws = [case.call_inputs(seed, np.empty) for seed in range(5)]
     assert all(sorted(valid_lengths(inputs)) == sorted(stored) for inputs in draws)
+    assert all(sorted(inputs["kv_indices"]) == sorted(STORED["kv_indices"]) for inputs in draws)
     for name in ("qo_indptr", "kv_indices"):
         assert len({tuple(inputs[name]) for inputs in draws}) > 1
 

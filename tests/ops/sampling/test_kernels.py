@@ -9,16 +9,20 @@ import pytest
 pytest.importorskip("torch")
 
 from support import operators
+from support import trace_datasets as make
 from support.cuda_emulator import EmulatedKernel
 from support.devices import gpu
 from support.nvcc import compile_for
 from support.operators import call, define, draw_inputs, first_guess, hard_draws, starter
 
-from kernwright.ops.loading import tensor_families
+from kernwright.core.verdict import Effort
+from kernwright.judge import Judge, JudgeOptions
+from kernwright.ops.loading import tensor_families, tensor_problem
 from kernwright.problems.tensor.sampling import SamplingComparator
 from kernwright.problems.tensor.starter_baselines import baselines
 from kernwright.serving.swap.kernels import SwapKernel
 from kernwright.targets import open_target
+from kernwright.trace.dataset import Dataset
 
 EMULATED_PTX = Path(operators.__file__).with_name("emulated_ptx.cuh")
 EMULATED_DRAWS = int(os.environ.get("KERNWRIGHT_TEST_ROUNDS", 48))
@@ -139,3 +143,17 @@ def test_cuda_compiles_for_ampere_hopper_and_blackwell(tmp_path):
     candidate = first_guess(sampler(8), gpu(), "cuda")
     report = compile_for((80, 90, 100), candidate, "f32", tmp_path, "-fatbin")
     assert all(f"for 'sm_{number}'" in report for number in (80, 90, 100))
+
+
+def test_the_judge_draws_many_times_on_a_hard_input(tmp_path):
+    """On flat rows, one token too few moves the distribution by too little to see."""
+    definition, target = sampler(300), open_target("cpu")
+    make.write(tmp_path, definition, [make.workload("w", {"batch_size": 32})])
+    problem = tensor_problem(Dataset(tmp_path), definition.name)
+    problem.baselines = lambda device: []
+    right = first_guess(definition, target.device, "cpp")
+    source = right.sources["sampling.h"].replace("tokens ? k :", "tokens ? k - (k > 1) :")
+    wrong = right.model_copy(update={"sources": right.sources | {"sampling.h": source}})
+    with Judge(problem, target, JudgeOptions(sanitize=False, profile=False)) as judge:
+        message = judge.judge(wrong, Effort.FINAL).message
+    assert "distribution is off" in message and "peaked rows and a small k" in message

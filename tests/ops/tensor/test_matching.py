@@ -45,7 +45,8 @@ def anonymous(definition):
 def test_each_starter_definition_gets_the_same_templates_under_any_names(operator):
     templates = tensor_families().templates(operator.definition, gpu())
     assert templates
-    if operator.folder.name != "decode":  # Its fused operators are ours, and go by their names.
+    # The fused operators are ours, and only its inputs' names tell what a sampler limits.
+    if operator.folder.name not in ("decode", "sampling"):
         assert tensor_families().templates(anonymous(operator.definition), gpu())[0] == templates[0]
     assert len({template.candidate.name for template in templates}) == len(templates)
     for template in templates:

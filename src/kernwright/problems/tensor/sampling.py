@@ -154,11 +154,11 @@ class SamplingComparator:
         if distance > limit:
             return f"their distribution is off by {distance:.2f}, and chance explains {limit:.2f}"
         # Modulo 1, the differences of independent uniform numbers are independent and uniform too.
-        differences = {
+        differences: dict[str, list[Array]] = {
             "calls repeat or follow earlier calls' draws": [
                 (order[:, lag:] - order[:, :-lag]) % 1 for order in places for lag in LAGS
             ],
-            "the rows of a call share their random numbers": np.diff(places, axis=1) % 1,
+            "the rows of a call share their random numbers": [*np.diff(places, axis=1) % 1],
         }
         for fault, samples in differences.items():
             if any(each.size and _distance(each) > _limit(each.size) for each in samples):

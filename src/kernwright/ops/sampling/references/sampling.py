@@ -1,7 +1,7 @@
 import torch
 
 
-def run(probs, top_k, top_p):
+def run(probs: torch.Tensor, top_k: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
     ranked, tokens = probs.sort(dim=-1, descending=True)
     rank = torch.arange(probs.shape[-1], device=probs.device)
     ranked = ranked * ((rank < top_k[:, None]) | (top_k[:, None] <= 0))
