@@ -47,7 +47,9 @@ def _page_tables(definition: Definition) -> InputChanges:
         timed.append(Variation(("qo_indptr", "kv_indptr", "kv_last_page_len"), _reorder))
     if ranks.get("kv_indices") == 1:
         timed.append(pages := shuffle_rows("kv_indices"))
-        hard += [HardInput("other pages", pages.change), HardInput("shared pages", _share_pages)]
+        hard.append(HardInput("other pages", pages.change))
+        if not definition.in_place:  # Two sequences must not append to one page.
+            hard.append(HardInput("shared pages", _share_pages))
     if ranks.get("sparse_indices"):
         timed.append(shuffle_rows("sparse_indices"))
         hard += [
