@@ -52,6 +52,8 @@ int block_barrier(bool vote);
 void named_barrier(int id, int threads, bool wait);
 // Blocks run in order, so a thread that keeps waiting for another block would wait for ever.
 void note_waiting();
+// Lets the block's other threads run, for one that polls shared memory.
+void yield();
 int launch(const void* kernel, dim3 grid, dim3 block, size_t shared_bytes,
            const std::function<void()>& body);
 int allow_shared_bytes(const void* kernel, int bytes);

@@ -182,6 +182,12 @@ void note_waiting() {
   if (++waits > 1 << 20) die("deadlock: waiting for a block that has not run");
 }
 
+void yield() {
+  if (ready.empty()) die("deadlock: polling, and no other thread can run");
+  ready.insert(ready.begin(), current);
+  switch_from(fibers[current]);
+}
+
 int allow_shared_bytes(const void* kernel, int bytes) {
   if (bytes > shared_limit()) return last_error = cudaErrorInvalidValue;
   allowed_shared_bytes[kernel] = bytes;
