@@ -163,14 +163,6 @@ def test_the_device_draws_what_the_judge_would(target, contract, monkeypatch):
     assert len(checks) > len(verdict.cases[0].kernel.samples_us)
 
 
-def test_a_winner_meets_the_judges_own_check_too(target):
-    problem, kernel, checks = problem_with("spgemm", lambda p: p.starter(target.device))
-    with Judge(problem, target, OPTIONS.model_copy(update={"in_use": True})) as judge:
-        verdict = judge.judge(kernel, Effort.FINAL)
-    assert verdict.passed, verdict.message
-    assert len(checks) == 2 + len(problem.case.hard_inputs)  # The stored and secret values.
-
-
 def test_other_code_is_never_checked_in_its_own_process(target):
     problem, kernel, checks = problem_with("spgemm", lambda p: p.starter(target.device))
     problem.templates = lambda _: []
@@ -178,3 +170,16 @@ def test_other_code_is_never_checked_in_its_own_process(target):
         verdict = judge.judge(kernel, Effort.TUNE)
     assert verdict.passed, verdict.message
     assert len(checks) > len(verdict.cases[0].kernel.samples_us)
+
+
+def test_a_winner_meets_the_judges_own_check_only_for_correctness(target, monkeypatch):
+    monkeypatch.setattr(worker_pool, "LARGE_CASE_BYTES", 0)
+    problem = matrix_problem(spec_of(input="test", op="spgemm"), matrix())
+    checks, check = [], problem.case.check
+    problem.case.check = lambda *given: checks.append(check(*given)) or checks[-1]
+    kernel = problem.starter(target.device)
+    problem.templates = lambda _: [Template(candidate=kernel)]
+    with Judge(problem, target, OPTIONS.model_copy(update={"in_use": True})) as judge:
+        verdict = judge.judge(kernel, Effort.FINAL)
+    assert verdict.passed and verdict.in_use, verdict.message
+    assert len(checks) == 2 + len(problem.case.hard_inputs)  # The stored and secret values.

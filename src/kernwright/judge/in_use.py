@@ -71,6 +71,11 @@ class InUseTimer:
         self._baseline_workers.close()
         self._template_workers.close()
 
+    def close_used(self) -> None:
+        """Those that were started ahead hold no case yet."""
+        self._baseline_workers.close_used()
+        self._template_workers.close_used()
+
     def build_jobs(self, candidate: Candidate, role: Role) -> list[Callable[[], object]]:
         """The binding and the worker, which build once for a machine and have no deadline."""
 

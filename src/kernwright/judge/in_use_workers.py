@@ -68,6 +68,11 @@ class InUseWorkers:
         while self._sessions:
             self._sessions.popitem()[1].close()
 
+    def close_used(self) -> None:
+        with self._starting:
+            for key in [key for key, session in self._sessions.items() if session.started]:
+                self._sessions.pop(key).close()
+
     def _is_trusted(self, call: PythonCall) -> bool:
         return call.style == "library" or self._pool.is_trusted(call.candidate)
 

@@ -75,7 +75,7 @@ class JudgeState:
         """On a large case, only the workers of the stage at hand stay in memory."""
         if self.pool.is_crowded:
             self.pool.stop_workers()
-            self.in_use.close()
+            self.in_use.close_used()
 
 
 @dataclass
@@ -122,6 +122,8 @@ class StageRunner:
             with turns.alone(), self._ending_worker():
                 has_passed = self._run_cases()
             self._run_later_stages(turns)
+            if self._is_final:
+                self.state.make_room()
             if has_passed:
                 self._profile(turns)
 

@@ -140,11 +140,11 @@ class WorkerPool:
 
     @property
     def is_crowded(self) -> bool:
-        """Whether idle workers had better end: each holds a case about twice in the host's memory.
+        """Whether idle workers had better end: each holds a case twice, or on a GPU many times.
 
-        Not those that import PyTorch, which take seconds to start again.
+        Not those of tensor problems, which import PyTorch and take seconds to start again.
         """
-        return self.device.kind == "cpu" and self.contract.arrays == "numpy" and self.is_large
+        return self.contract.arrays == "numpy" and self.is_large
 
     def stop_workers(self) -> None:
         """End every kept worker. Each starts again when it is next needed."""
