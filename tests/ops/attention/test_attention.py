@@ -1,5 +1,6 @@
 """Which definitions the attention templates take, and that they compute them."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -24,6 +25,11 @@ from kernwright.serving.swap.kernels import SwapKernel
 from kernwright.targets import open_target
 
 BY_POSITIONS = "torch.arange(n) <= torch.arange(m)[:, None]"
+INTRINSICS = """
+#define __float_as_int(x) __builtin_bit_cast(int, x)
+#define __int_as_float(x) __builtin_bit_cast(float, x)
+#define __log2f log2f
+"""
 PORTABLE_ENTRY = """
 int kw_run(kw_context* ctx) {
   auto* output = kw_output<ptx::bf16>(ctx, 0, ctx->inputs[Form::kQ].count);
@@ -106,7 +112,7 @@ def test_cuda_compiles_with_its_products_overlapped(size, dtype, targets, tmp_pa
     built = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert built.returncode == 0, built.stderr
     assert "Performance Loss" not in built.stderr and "setmaxnreg" not in built.stderr
-    assert built.stderr.count(" 0 bytes spill stores") == 2 * len(targets)
+    assert set(re.findall(r"(\d+) bytes spill stores", built.stderr)) == {"0"}
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +123,7 @@ def emulated(tmp_path_factory):
     form = candidate.sources["main.cu"].partition("int kw_run")[0]
     sources = candidate.sources | {
         "ptx.cuh": Path(operators.__file__).with_name("emulated_ptx.cuh").read_text("utf-8"),
-        "main.cu": form.replace("attention.cuh", "attention_portable.cuh") + PORTABLE_ENTRY,
+        "main.cu": INTRINSICS + form.replace("attention.cuh", "attention_fallback.cuh") + PORTABLE_ENTRY,
     }
     kernel = EmulatedKernel(
         candidate.model_copy(update={"sources": sources}),

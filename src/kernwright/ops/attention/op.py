@@ -1,7 +1,6 @@
 """Softmax attention over whole sequences: unmasked or causal, with or without grouped heads."""
 
 from collections.abc import Iterator
-from itertools import product
 from pathlib import Path
 
 from kernwright.core.candidate import Template
@@ -69,11 +68,9 @@ def _cuda(match: Match, size: int) -> Template:
         "kFixedScale": match.options.get("scale", size**-0.5),
         "kFloat16": match.roles["q"].dtype == "float16",
     }
-    # A third consumer leaves each 160 registers, and wide heads leave none for 128 scores a row.
-    consumers = (3, 2) if size <= 64 else (2,)
-    keys = (128,) if size <= 128 else (64,)
-    choices = {"CONSUMERS": consumers, "KEYS": keys}
-    return KERNELS.cuda(match, form, choices, [*product(consumers, keys)], "attention::run")
+    # With 0 consumers, each call chooses by its own size.
+    choices = {"consumers": (0, 2, 3)} if size <= 64 else {}
+    return KERNELS.cuda(match, form, choices, [(0,) * len(choices)], "attention::run")
 
 
 def _triton(match: Match, size: int, device: Device) -> Template:

@@ -2,6 +2,13 @@
 //
 // A warp has 16 rows. In lane 4g + t, element i of a tile lies in row g + 8 · (i / 2 % 2) and in
 // column 8 · (i / 4) + 2t + i % 2.
+//
+// Attention kernels learn what their rows are from a `Queries` type, which has:
+//   rows                   how many exist; the others are computed, but not stored
+//   keys_seen_by(row)      how many of the first keys; never fewer than the row before
+//   output_row(row)
+//   blind_result()         what a row that sees no key gives
+//   store_lse(row, value)  takes the base-2 log-sum-exp
 #pragma once
 
 #include <float.h>
@@ -58,6 +65,28 @@ __device__ inline void scale_rows(float (&values)[kCount], const float (&factors
   for (int i = 0; i < kCount; ++i) values[i] *= factors[half_of(i)];
 }
 
+// Of this lane's columns, for each of its rows.
+template <int kCount>
+__device__ inline float2 maxima(const float (&scores)[kCount]) {
+  float most[4] = {scores[0], scores[1], scores[2], scores[3]};
+#pragma unroll
+  for (int i = 4; i < kCount; ++i) most[i % 4] = fmaxf(most[i % 4], scores[i]);
+  return {fmaxf(most[0], most[1]), fmaxf(most[2], most[3])};
+}
+
+// The same, but at least 0, in half the instructions: positive floats are ordered as integers are,
+// and Hopper compares three integers at once.
+template <int kCount>
+__device__ inline float2 upper_bounds(const float (&scores)[kCount]) {
+  int most[2] = {0, 0};
+#pragma unroll
+  for (int i = 0; i < kCount; i += 2) {
+    int& row = most[half_of(i)];
+    row = max(max(row, __float_as_int(scores[i])), __float_as_int(scores[i + 1]));
+  }
+  return {__int_as_float(most[0]), __int_as_float(most[1])};
+}
+
 // The state of a lane's two rows.
 struct RunningRows {
   // A maximum is raised only once a weight would pass 2⁸, so most tiles rescale nothing.
@@ -75,15 +104,12 @@ struct RunningRows {
   template <bool kFirst, int kCount>
   __device__ bool add(float (&scores)[kCount], float factor) {
     if constexpr (kFirst) *this = empty();
-    float most[4] = {scores[0], scores[1], scores[2], scores[3]};
-#pragma unroll
-    for (int i = 4; i < kCount; ++i) most[i % 4] = fmaxf(most[i % 4], scores[i]);
-    const float own[2] = {fmaxf(most[0], most[1]), fmaxf(most[2], most[3])};
-    const float growth = fmaxf(own[0] - row_max[0], own[1] - row_max[1]) * factor;
-    const bool renews = kFirst || __any_sync(kAllLanes, (growth > kSlack) | is_huge(factor));
     float shift[2] = {row_max[0] * factor, row_max[1] * factor};
+    bool renews = kFirst || outgrown_by(upper_bounds(scores), factor);
     if (renews) {
-      raise_max<kFirst>(own, factor);
+      const float2 own = maxima(scores);
+      renews = kFirst || outgrown_by(own, factor);
+      if (renews) raise_max<kFirst>({own.x, own.y}, factor);
       shift[0] = row_max[0] * factor, shift[1] = row_max[1] * factor;
       if (__any_sync(kAllLanes, is_huge(factor))) {
 #pragma unroll
@@ -99,17 +125,30 @@ struct RunningRows {
     return renews;
   }
 
-  // A row that saw no key gives zeros.
-  template <int kCount>
-  __device__ void normalize(float (&results)[kCount]) const {
-    const float sums[2] = {warp_sum<4>(row_sum[0]), warp_sum<4>(row_sum[1])};
-    scale_rows(results, {sums[0] == 0 ? 0 : ptx::reciprocal(sums[0]),
-                         sums[1] == 0 ? 0 : ptx::reciprocal(sums[1])});
+  // Normalises the results of the rows from `first_row` on, and stores their log-sum-exp.
+  template <int kCount, typename Queries>
+  __device__ void finish(float (&results)[kCount], const Queries& queries, int first_row,
+                         float factor) const {
+    float inverses[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float sum = warp_sum<4>(row_sum[half]);
+      inverses[half] = sum == 0 ? queries.blind_result() : ptx::reciprocal(sum);
+      if (const int row = first_row + row_of(half); lane_id() % 4 == 0 && row < queries.rows) {
+        queries.store_lse(row, row_max[half] * factor + __log2f(sum));
+      }
+    }
+    scale_rows(results, inverses);
   }
 
  private:
   __device__ bool is_huge(float factor) const {
     return fmaxf(fabsf(row_max[0] * factor), fabsf(row_max[1] * factor)) > kHuge;
+  }
+
+  __device__ bool outgrown_by(float2 own, float factor) const {
+    const float growth = fmaxf(own.x - row_max[0], own.y - row_max[1]) * factor;
+    return __any_sync(kAllLanes, (growth > kSlack) | is_huge(factor));
   }
 
   template <bool kFirst>

@@ -1,5 +1,5 @@
-// TMA, which copies boxes of a tensor between global and shared memory, and the mbarriers that
-// count its bytes. Both exist from sm_90 on.
+// TMA, which copies boxes of a tensor from global to shared memory, and the mbarriers that count
+// its bytes. Both exist from sm_90 on.
 #pragma once
 
 #include <cuda.h>
@@ -64,18 +64,13 @@ __device__ inline void load(void* to, const CUtensorMap& map, int4 at, Barrier& 
       : "memory");
 }
 
-// What lies outside the tensor is dropped.
-__device__ inline void store(const void* from, const CUtensorMap& map, int4 at) {
+// The same for a plain range of memory, whose start and size are multiples of 16 bytes.
+__device__ inline void load(void* to, const void* from, int bytes, Barrier& barrier) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];" ::"r"(
-          ptx::shared_address(from)),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(ptx::shared_address(to)),
+      "l"(from), "r"(bytes), "r"(barrier.address())
       : "memory");
-}
-
-// Returns once this thread's stores have read their shared memory.
-__device__ inline void await_stores() {
-  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 // The driver's encoder, found through the runtime so that nothing links against libcuda.

@@ -9,6 +9,12 @@ namespace warpgroup {
 constexpr int kWarps = 4, kThreads = 128;
 constexpr int kRows = 64, kDepth = 16;  // M and K of one wgmma.
 constexpr int kPanelColumns = 64, kPanelRowBytes = 128;
+constexpr int kVector = 8, kPanelVectors = kPanelColumns / kVector;  // A vector has 16 bytes.
+
+// Where a row's vector lies in its panel, in bytes.
+__device__ inline int swizzled(int row, int vector) {
+  return row * kPanelRowBytes + ((vector ^ row) & (kPanelVectors - 1)) * sizeof(uint4);
+}
 
 // An operand in shared memory. It is made of panels of 64 columns with the 128-byte swizzle, which
 // start at multiples of 1,024 bytes.
@@ -114,10 +120,10 @@ __device__ inline void raise_registers() {
 
 // The inverse of ptx::load_matrices.
 __device__ inline void store_matrices(void* row, const ptx::Fragments& f) {
-  asm volatile(
-      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(ptx::shared_address(row)),
-      "r"(f.r[0]), "r"(f.r[1]), "r"(f.r[2]), "r"(f.r[3])
-      : "memory");
+  const uint32_t address = ptx::shared_address(row);
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address),
+               "r"(f.r[0]), "r"(f.r[1]), "r"(f.r[2]), "r"(f.r[3])
+               : "memory");
 }
 
 }  // namespace warpgroup

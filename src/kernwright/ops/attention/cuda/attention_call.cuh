@@ -29,6 +29,18 @@ struct QueryTile {
   int sequence, head, first_query;
 };
 
+// Consecutive queries of one head.
+struct HeadQueries {
+  ptx::bf16* output;
+  int64_t stride;
+  int rows, keys, first_row_keys;
+
+  __device__ int keys_seen_by(int row) const { return min(keys, first_row_keys + row); }
+  __device__ ptx::bf16* output_row(int row) const { return output + row * stride; }
+  __device__ float blind_result() const { return 0; }
+  __device__ void store_lse(int, float) const {}
+};
+
 struct AttentionCall {
   HeadTensor q, k, v, output;
   softmax::Scale scale;
@@ -37,11 +49,11 @@ struct AttentionCall {
 
   __device__ int key_head(int head) const { return head / (q.heads / k.heads); }
 
-  // Not limited to the keys that exist, and negative where the query is far before them.
-  __device__ int keys_seen_by(int query) const { return first_query_keys + query; }
-
-  __device__ int steps(int last_query, int step_keys) const {
-    return ceil_div<int>(max(1, min(k.tokens, keys_seen_by(last_query))), step_keys);
+  // The tile's queries from `first_row` on.
+  __device__ HeadQueries queries(const QueryTile& tile, int first_row = 0) const {
+    const int query = tile.first_query + first_row;
+    return {output.row(tile.sequence, tile.head, query), output.token_stride, q.tokens - query,
+            k.tokens, first_query_keys + query};
   }
 
   __host__ __device__ int tile_count(int tile_queries) const {

@@ -1,4 +1,4 @@
-// Attention for sm_90a: a persistent kernel whose producer warps feed the pipeline by TMA.
+// Attention for sm_90a: a persistent kernel in which one thread feeds the pipeline by TMA.
 #pragma once
 
 #include "attention_call.cuh"
@@ -10,27 +10,60 @@ namespace attention {
 using warpgroup::kPanelColumns;
 
 struct MappedCall {
-  CUtensorMap q, k, v, output;
+  CUtensorMap q, k, v;
   AttentionCall call;
 };
 
-// The work of one thread in each of the first warps.
 template <typename T>
-struct Producer {
-  const MappedCall& maps;
-  pipeline::Storage<T>& storage;
+class Producer {
+ public:
+  __device__ Producer(const MappedCall& maps, pipeline::Storage<T>& storage)
+      : maps_(maps), call_(maps.call), storage_(storage) {}
 
-  // Blocks take tiles back and forth, which evens out lengths that rise or fall.
-  __device__ bool find_tile(int turn, QueryTile& tile) const {
-    const int number = turn * gridDim.x + (turn % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-    if (number >= maps.call.tile_count(T::kQueries)) return false;
-    tile = maps.call.tile(number, T::kQueries);
-    return true;
+  __device__ void run() {
+    // The first consumer can start on its own queries and the first keys.
+    Turn turn = find(0);
+    assign(turn, 0, 1);
+    int4 earlier{};
+    while (turn.steps > 0) {
+      const int head = call_.key_head(turn.tile.head);
+      Turn next;
+#pragma unroll 1
+      for (int step = 0; step < turn.steps; ++step) {
+        const int4 at{0, step * T::kKeys, head, turn.tile.sequence};
+        fill(maps_.k, at);
+        if (turn.number + step == 0) {
+          assign(turn, 1, T::kConsumers);
+        } else {
+          fill(maps_.v, earlier);
+        }
+        earlier = at;
+        if (step == min(turn.steps - 1, kRingSteps)) {
+          assign(next = find(turn.number + 1), 0, T::kConsumers);
+        }
+      }
+      turn = next;
+    }
+    fill(maps_.v, earlier);
   }
 
-  __device__ int steps(const QueryTile& tile) const {
-    const int end = min(tile.first_query + T::kQueries, maps.call.q.tokens);
-    return maps.call.steps(end - 1, T::kKeys);
+ private:
+  // By this step of a tile, the consumers have surely stored the tile before.
+  static constexpr int kRingSteps = T::kSlots / 2 + 2;
+
+  struct Turn {
+    int number, steps;
+    QueryTile tile;
+  };
+
+  // Blocks take tiles back and forth, which evens out lengths that rise or fall.
+  __device__ Turn find(int number) const {
+    const int place = number * gridDim.x + (number % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+    if (place >= call_.tile_count(T::kQueries)) return {number, 0};
+    const QueryTile tile = call_.tile(place, T::kQueries);
+    const HeadQueries queries = call_.queries(tile);
+    const int keys = queries.keys_seen_by(min(T::kQueries, queries.rows) - 1);
+    return {number, ceil_div<int>(max(keys, 1), T::kKeys), tile};
   }
 
   template <typename Panels>
@@ -40,94 +73,50 @@ struct Producer {
     for (int i = 0; i < T::kPanels; ++i, at.x += kPanelColumns) tma::load(panels[i], map, at, full);
   }
 
-  __device__ void feed_ring() const {
-    pipeline::RingCursor<T::kSlots> cursor;
-    const auto fill = [&](const CUtensorMap& map, int4 at) {
-      storage.empty[cursor.slot].wait(cursor.parity ^ 1);
-      load(storage.ring[cursor.slot].panels, map, at, storage.full[cursor.slot]);
-      cursor.advance();
-    };
-    QueryTile tile;
-    int4 earlier{};
-    for (int turn = 0; find_tile(turn, tile); ++turn) {
-      const int count = steps(tile), head = maps.call.key_head(tile.head);
+  __device__ void fill(const CUtensorMap& map, int4 at) {
+    storage_.empty[cursor_.slot].wait(cursor_.parity ^ 1);
+    load(storage_.ring[cursor_.slot].panels, map, at, storage_.full[cursor_.slot]);
+    cursor_.advance();
+  }
+
+  __device__ void assign(const Turn& turn, int first_consumer, int end) {
+    const QueryTile& tile = turn.tile;
 #pragma unroll 1
-      for (int step = 0; step < count; ++step) {
-        const int4 at{0, step * T::kKeys, head, tile.sequence};
-        fill(maps.k, at);
-        if (turn > 0 || step > 0) fill(maps.v, earlier);
-        earlier = at;
+    for (int consumer = first_consumer; consumer < end; ++consumer) {
+      auto& handover = storage_.handovers[consumer][turn.number % 2];
+      const int row = consumer * warpgroup::kRows;
+      handover.empty.wait(turn.number / 2 % 2 ^ 1);
+      handover.queries = call_.queries(tile, row);
+      handover.steps = turn.steps;
+      if (turn.steps == 0) {
+        handover.full.arrive();
+      } else {
+        load(storage_.buffers[consumer][turn.number % 2].panels, maps_.q,
+             {0, tile.first_query + row, tile.head, tile.sequence}, handover.full);
       }
     }
-    fill(maps.v, earlier);
   }
 
-  __device__ void serve(int consumer) const {
-    load_queries(consumer, 0);
-    // Until the first queries are in, the next would only take their bandwidth.
-    storage.handovers[consumer][0].queries_ready.wait(0);
-    QueryTile tile;
-#pragma unroll 1
-    for (int turn = 0; find_tile(turn, tile); ++turn) {
-      load_queries(consumer, turn + 1);
-      storage.handovers[consumer][turn % 2].output_ready.wait(turn / 2 % 2);
-      int4 at = corner(tile, consumer);
-      for (int i = 0; i < T::kPanels; ++i, at.x += kPanelColumns) {
-        tma::store(storage.buffers[consumer][turn % 2].panels[i], maps.output, at);
-      }
-      tma::await_stores();
-    }
-  }
-
-  __device__ static int4 corner(const QueryTile& tile, int consumer) {
-    return {0, tile.first_query + consumer * warpgroup::kRows, tile.head, tile.sequence};
-  }
-
-  __device__ void load_queries(int consumer, int turn) const {
-    auto& handover = storage.handovers[consumer][turn % 2];
-    if (QueryTile tile; find_tile(turn, tile)) {
-      const int4 at = corner(tile, consumer);
-      handover.extent = {steps(tile), maps.call.k.tokens, maps.call.keys_seen_by(at.y)};
-      load(storage.buffers[consumer][turn % 2].panels, maps.q, at, handover.queries_ready);
-    } else {
-      handover.extent = {};
-      handover.queries_ready.arrive();
-    }
-  }
+  const MappedCall& maps_;
+  const AttentionCall& call_;
+  pipeline::Storage<T>& storage_;
+  pipeline::RingCursor<T::kSlots> cursor_;
 };
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 template <typename T>
-__global__ void __launch_bounds__(T::kThreads, 1) hopper(const __grid_constant__ MappedCall maps) {
+__global__ void PIPELINE_BOUNDS(T) hopper(const __grid_constant__ MappedCall maps) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
   auto& storage = ptx::dynamic_shared<pipeline::Storage<T>>();
-  const int warp = uniform_warp_id();
   if (threadIdx.x == 0) storage.init();
   if (threadIdx.x == kWarp) {
-    for (const CUtensorMap* map : {&maps.q, &maps.k, &maps.v, &maps.output}) tma::prefetch(*map);
+    for (const CUtensorMap* map : {&maps.q, &maps.k, &maps.v}) tma::prefetch(*map);
   }
   __syncthreads();
   await_predecessor();
-  if (warp < warpgroup::kWarps) {
-    warpgroup::lower_registers<T::kProducerRegisters>();
-    const Producer<T> producer{maps, storage};
-    if (lane_id() == 0 && warp == 0) producer.feed_ring();
-    if (lane_id() == 0 && warp > 0 && warp <= T::kConsumers) producer.serve(warp - 1);
-  } else {
-    warpgroup::raise_registers<T::kConsumerRegisters>();
-    pipeline::Consumer<T>(storage, maps.call.scale, warp - warpgroup::kWarps).run();
-  }
-}
-#else
-// The host cannot see which architectures were built, so this bound tells it.
-template <typename T>
-__global__ void __launch_bounds__(1) hopper(const __grid_constant__ MappedCall) {}
+  pipeline::run_block(storage, maps.call.scale, [&](int) {
+    if (threadIdx.x == 0) Producer<T>(maps, storage).run();
+  });
 #endif
-
-template <typename T>
-bool runs_on_hopper() {
-  cudaFuncAttributes attributes{};
-  cudaFuncGetAttributes(&attributes, hopper<T>);
-  return attributes.maxThreadsPerBlock >= T::kThreads;
 }
 
 inline bool describe(CUtensorMap& map, const HeadTensor& x, unsigned size, unsigned box_rows) {
@@ -140,12 +129,12 @@ inline bool describe(CUtensorMap& map, const HeadTensor& x, unsigned size, unsig
 
 // The tensor maps travel as arguments, so a CUDA graph keeps its own copies.
 template <typename T>
-int launch_hopper(kw_context* ctx, const AttentionCall& call, int size) {
+int launch_hopper(kw_context* ctx, const AttentionCall& call) {
   MappedCall maps;
   maps.call = call;
-  if (!describe(maps.q, call.q, size, warpgroup::kRows) ||
-      !describe(maps.output, call.output, size, warpgroup::kRows) ||
-      !describe(maps.k, call.k, size, T::kKeys) || !describe(maps.v, call.v, size, T::kKeys)) {
+  if (!describe(maps.q, call.q, T::kSize, warpgroup::kRows) ||
+      !describe(maps.k, call.k, T::kSize, T::kKeys) ||
+      !describe(maps.v, call.v, T::kSize, T::kKeys)) {
     return kw_fail(ctx, "The driver cannot describe these tensors to TMA.");
   }
   const int blocks = std::min(call.tile_count(T::kQueries), ctx->processors);
