@@ -123,7 +123,9 @@ def emulated(tmp_path_factory):
     form = candidate.sources["main.cu"].partition("int kw_run")[0]
     sources = candidate.sources | {
         "ptx.cuh": Path(operators.__file__).with_name("emulated_ptx.cuh").read_text("utf-8"),
-        "main.cu": INTRINSICS + form.replace("attention.cuh", "attention_fallback.cuh") + PORTABLE_ENTRY,
+        "main.cu": INTRINSICS
+        + form.replace("attention.cuh", "attention_fallback.cuh")
+        + PORTABLE_ENTRY,
     }
     kernel = EmulatedKernel(
         candidate.model_copy(update={"sources": sources}),
