@@ -123,7 +123,7 @@ class DecodeComparison:
 
     def bind(self, candidate: Candidate) -> Callable[[], Any]:
         kernel = SwapKernel(candidate, self.definition, self._device)
-        function = kernel.bind(self._axes, {"sm_scale": self._inputs[-1]}, "cuda")
+        function = kernel.bind(self._axes, {"sm_scale": self._inputs[-1]}, self._inputs[0].device)
         return partial(function, *self._inputs)
 
     def measure(self, timer: Timer) -> dict[str, Any]:

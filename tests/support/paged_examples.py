@@ -28,7 +28,7 @@ def top_k_decode():
         "sm_scale": "float32",
     }
     outputs = {"output": inputs["q_nope"], "lse": "float32 batch_size heads"}
-    sizes = {"heads": 3, "latent": 512, "rope": 64, "page_size": 4, "topk": 72}
+    sizes = {"heads": 18, "latent": 512, "rope": 64, "page_size": 4, "topk": 72}
     return define(SPARSE_REFERENCE, inputs, outputs, **sizes)
 
 

@@ -9,8 +9,11 @@
 //   kLastLengths    the keys in each sequence's last page
 #pragma once
 
+#include <cfloat>
+
 #include "launch.cuh"
 #include "ptx.cuh"
+#include "warp.cuh"
 
 namespace paged {
 
@@ -18,6 +21,8 @@ using ptx::bf16;
 
 constexpr int kVector = 8;  // bf16 values in 16 bytes.
 constexpr int kTileKeys = 16;
+// The maximum of no scores. It is finite, so that -inf less it is -inf and not NaN.
+constexpr float kLowest = -FLT_MAX;
 
 // Attention over some keys: normalised values, and the log-sum-exp of the scores.
 struct Results {
@@ -33,7 +38,7 @@ struct DecodeCall {
   float scale;              // Includes log₂ e.
   int sequences, page_count;
   int splits, least_keys;  // All keys are cut into `splits`, unless that leaves too few in each.
-  int merge_lanes;
+  int merge_ways;
 };
 
 // Slots count the keys of all sequences' pages, used or not, from the start of the page table.
@@ -78,32 +83,35 @@ struct PiecePlan {
       const int skipped = max(__syncthreads_count(begun && ahead < count) - 1, 0) * stride;
       low += skipped, count = min(stride, count - skipped);
     }
-    return low;
+    return __shfl_sync(kAllLanes, low, 0);  // As in uniform_warp_id.
   }
 };
 
-// exp2(x - top), where both may be -inf.
-__device__ inline float weight_below(float x, float top) {
-  return ptx::exp2(x - (top == -INFINITY ? 0.0f : top));
-}
-
 // A weighted sum of eight values, relative to the weight 2^top.
 struct WeightedVector {
-  float top = -INFINITY, weight = 0.0f, sums[kVector] = {};
+  float top = kLowest, weight = 0.0f, sums[kVector] = {};
 
   __device__ void raise_to(float new_top) {
-    const float rescale = weight_below(top, new_top);
+    const float rescale = ptx::exp2(top - new_top);
     top = new_top, weight *= rescale;
 #pragma unroll
     for (float& sum : sums) sum *= rescale;
+  }
+
+  // Adds another such sum, whose top is no higher.
+  __device__ void add(float other_top, float other_weight, const float* other_sums) {
+    const float rescale = ptx::exp2(other_top - top);
+    weight += rescale * other_weight;
+#pragma unroll
+    for (int i = 0; i < kVector; ++i) sums[i] += rescale * other_sums[i];
   }
 
   // With no key, that is zeros and -inf.
   __device__ void store(const Results& to, int64_t row, int size, int column) const {
     const float inverse = weight == 0.0f ? 0.0f : ptx::reciprocal(weight);
     const auto pair = [&](int i) { return ptx::pack(sums[i] * inverse, sums[i + 1] * inverse); };
-    *reinterpret_cast<uint4*>(to.values + row * size + column) = {pair(0), pair(2), pair(4),
-                                                                  pair(6)};
+    const uint4 packed = {pair(0), pair(2), pair(4), pair(6)};
+    __stcg(reinterpret_cast<uint4*>(to.values + row * size + column), packed);
     if (column == 0) to.lse[row] = (top + log2f(weight)) * to.lse_unit;
   }
 };
