@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from support.binned_examples import BINNED_EXAMPLES
 from support.product_examples import EXAMPLES
 
 from kernwright.core.verdict import Effort
@@ -12,6 +13,7 @@ from kernwright.ops.loading import matrix_problem
 from kernwright.ops.spgemm.cuda_reuse_templates import ReuseMethod, reuse_candidate
 from kernwright.ops.spgemm.cuda_templates import (
     Method,
+    binned_candidate,
     one_shot_candidate,
 )
 from kernwright.targets import open_target
@@ -52,6 +54,26 @@ def test_every_method_is_clean_under_the_sanitizers(method):
     judge, candidates = judge_and_candidates(mix, "f64", reuse_pattern=False)
     with judge:
         verdict = judge.judge(candidates[method], Effort.FINAL)
+    assert_clean(verdict)
+
+
+@pytest.mark.parametrize(
+    ("names", "dtype"),
+    [
+        (tuple(BINNED_EXAMPLES), "f64"),
+        (("blocks of three", "stencil of 27", "scattered among stencils"), "f32"),  # No tiles.
+    ],
+)
+def test_the_binned_product_is_clean_under_the_sanitizers(names, dtype):
+    rng = np.random.default_rng(0)
+    pairs = [BINNED_EXAMPLES[name](rng) for name in names]
+    a, b = (sp.block_diag(factors, format="csr") for factors in zip(*pairs, strict=True))
+    problem = matrix_problem(spec_of(input="mix", dtype=dtype), a, b)
+    with Judge(problem, open_target("cuda"), JudgeOptions(profile=False)) as judge:
+        assert_clean(judge.judge(binned_candidate(), Effort.FINAL))
+
+
+def assert_clean(verdict):
     assert verdict.passed, verdict.message
     for stage in "memory_check", "racecheck", "initcheck", "synccheck":
         if verdict.stages[stage].outcome == "skipped":

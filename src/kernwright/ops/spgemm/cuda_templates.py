@@ -25,7 +25,10 @@ MERGE_THREADS, MERGE_ENTRIES, MERGE_PRODUCTS = 128, 9, 1024
 WARP_ROWS, WARP_OVERHEAD_BYTES = 4, 640
 BLOCK_OVERHEAD_BYTES = 1792
 MAX_UNCOUNTED = 2**27
+NARROW_COLUMNS = 2**16
 
+LARGE_PRODUCTS = 2**25
+"""From here on, the binned product's launches are paid for."""
 RESIDENT = (2, 3, 4, 5, 6, 8)
 ALL_SHARED_KB = 228
 WORTH_A_TRIAL = 2.0  # Times the best estimate.
@@ -49,8 +52,14 @@ def one_shot_candidate(name: str = "spgemm", **params: int) -> Candidate:
     return native_candidate(name, KERNELS / "spgemm.cu", params)
 
 
-def general_candidate() -> Candidate:
-    """For matrices of which nothing is known."""
+def binned_candidate(**params: int) -> Candidate:
+    return native_candidate("spgemm_binned", KERNELS / "spgemm_binned.cu", params)
+
+
+def general_candidate(products: float) -> Candidate:
+    """For matrices of which only their products can be guessed. It gives C no room to spare."""
+    if products >= LARGE_PRODUCTS:
+        return binned_candidate(room=1)
     return one_shot_candidate(method=Method.TWO_PASSES, threads=256, shared_kb=ALL_SHARED_KB)
 
 
@@ -68,12 +77,43 @@ def templates(
 
 def _one_shot_options(f: ProductFeatures, device: Device, value_bytes: int) -> list[_Option]:
     prefetch = int((f.a.nnz + f.b.nnz) * (value_bytes + 4) <= device.cache_bytes / 2)
-    options: list[_Option | None] = [_planned(f, prefetch)]
+    options: list[_Option | None] = [*_general_options(f, prefetch)]
     if _suits_one_launch(f):
         options.append(_tiles(f, prefetch))
         options.append(_merges(f, device, value_bytes, prefetch))
         options.append(_warps(f, device, value_bytes, prefetch))
     return [option for option in options if option]
+
+
+def _general_options(f: ProductFeatures, prefetch: int) -> list[_Option]:
+    """The methods for rows of any kind."""
+    binned = _binned(f)
+    if f.products > (MAX_UNCOUNTED if f.b.cols <= NARROW_COLUMNS else LARGE_PRODUCTS):
+        return [binned]
+    planned = _planned(f, prefetch)
+    heaviest_us = 1.2e-3 * f.row_products.max  # The planned product gives it one block.
+    if heaviest_us < max(planned.estimate_us, binned.estimate_us):
+        return [planned]
+    return [binned, _Option(heaviest_us, planned.template)]
+
+
+def _binned(f: ProductFeatures) -> _Option:
+    guess = {
+        "threads": 512 if f.row_products.p90 > 512 else 256,
+        "long_threads": 512 if f.b.cols <= NARROW_COLUMNS else 1024,
+        "word_products": 4,
+        "lane_products": 32,
+        "mask_kb": 164,
+    }
+    choices = {
+        "threads": (256, 512),
+        "long_threads": (256, 512, 1024),
+        "word_products": (2, 4, 8),
+        "lane_products": (16, 32, 64),
+        "mask_kb": (132, 164, 196),
+    }
+    estimate_us = 130 + 3e-6 * f.products + 1.2e-5 * f.nnz + 6e-5 * f.a.rows
+    return _Option(estimate_us, tunable(binned_candidate(), choices, [guess]))
 
 
 def _suits_one_launch(f: ProductFeatures) -> bool:
@@ -145,6 +185,8 @@ def _merges(f: ProductFeatures, device: Device, value_bytes: int, prefetch: int)
     )
     template = tunable(candidate, {"resident": choices}, [{"resident": choices[-1]}])
     steps = f.a.rows * f.row_length.p90 * max(entries, 5)
+    if f.products > LARGE_PRODUCTS and f.collision_rate < 1.1:  # Its loads miss that cache.
+        steps *= 1.8
     return _Option(12 + 0.4 * f.row_length.max + 2.1e-6 * steps, template)
 
 

@@ -34,6 +34,22 @@ __device__ inline const T* offset_in_registers(const T* array, int offset) {
   return array;
 }
 
+// While it lives in all blocks of a kernel, the next launch may start beside that kernel (from
+// sm_90 on). A kernel that was so started does not end before the one ahead of it.
+struct Overlap {
+  __device__ Overlap() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+  }
+
+  __device__ ~Overlap() {
+#if __CUDA_ARCH__ >= 900
+    if (blockIdx.x == gridDim.x - 1) asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+  }
+};
+
 // Hands out dynamic shared memory. A copy hands out the same bytes again.
 struct SharedArena {
   int free_bytes;

@@ -54,8 +54,7 @@ class PlannedProduct {
     if (a.nnz == 0 || b.nnz == 0) {
       mail.entries = 0;
       take_entries(0);
-      const size_t bytes = (size_t(a.rows) + 1) * sizeof(kw_index);
-      return check_cuda(ctx, cudaMemsetAsync(job_.c_offsets, 0, bytes, kw_stream(ctx)));
+      return zero_offsets(ctx, job_);
     }
 
     mail.clear();

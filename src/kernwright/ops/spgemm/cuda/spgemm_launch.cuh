@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
+#include <utility>
 
 #include "spgemm_tile.cuh"
 
@@ -19,6 +21,42 @@ void launch(kw_context* ctx, Kernel kernel, int blocks, int threads, int shared_
   cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
+// Launches kernels that do not depend on each other, so that each fills the tail of the one before.
+// They must hold an Overlap. The first waits for all earlier work.
+class Launches {
+ public:
+  explicit Launches(kw_context* ctx) : ctx_(ctx) {}
+
+  template <typename Kernel, typename... Arguments>
+  void add(Kernel kernel, int blocks, int threads, int shared_bytes,
+           const Arguments&... arguments) {
+    if (!blocks) return;
+    [[maybe_unused]] const bool follows = std::exchange(started_, true);
+#ifdef __CUDA_ARCH_LIST__
+    constexpr int kArchitectures[] = {__CUDA_ARCH_LIST__};  // The lowest comes first.
+    if (kArchitectures[0] >= 900 && follows) {
+      cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
+      overlap.val.programmaticStreamSerializationAllowed = 1;
+      const cudaLaunchConfig_t config{dim3(blocks),    dim3(threads), size_t(shared_bytes),
+                                      kw_stream(ctx_), &overlap,      1};
+      cudaLaunchKernelEx(&config, kernel, arguments...);
+      return;
+    }
+#endif
+    launch(ctx_, kernel, blocks, threads, shared_bytes, arguments...);
+  }
+
+ private:
+  kw_context* const ctx_;
+  bool started_ = false;
+};
+
+// For a product with no entries.
+inline int zero_offsets(kw_context* ctx, const Job& job) {
+  const size_t bytes = (size_t(job.a.rows) + 1) * sizeof(kw_index);
+  return check_cuda(ctx, cudaMemsetAsync(job.c_offsets, 0, bytes, kw_stream(ctx)));
+}
+
 // Spins until the device has written `slot`. Now and then it looks whether a kernel has failed.
 inline int await(kw_context* ctx, const volatile int64_t& slot) {
   constexpr unsigned kSpinsPerQuery = 1 << 18;
@@ -30,6 +68,7 @@ inline int await(kw_context* ctx, const volatile int64_t& slot) {
     if (check_cuda(ctx, state)) return 1;
     if (slot == Mailbox::kEmpty) return kw_fail(ctx, "a kernel ended without reporting its count");
   }
+  std::atomic_thread_fence(std::memory_order_acquire);  // For what the device wrote before.
   return 0;
 }
 
@@ -51,13 +90,16 @@ struct BlockShape {
 // The dynamic shared memory of this device. What blocks leave of it serves as their L1 cache.
 class SharedMemory {
  public:
-  explicit SharedMemory(kw_context* ctx) {
+  explicit SharedMemory(kw_context* ctx)
+      : SharedMemory(knob_within(ctx, "shared_kb", 196, 32, 1024)) {}
+
+  explicit SharedMemory(int kb) {
     int device = 0, whole = 0;
     cudaGetDevice(&device);
     cudaDeviceGetAttribute(&block_limit_, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
     cudaDeviceGetAttribute(&whole, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device);
     block_limit_ -= kStaticBytes;
-    budget_ = std::min(whole, knob_within(ctx, "shared_kb", 196, 32, 1024) * 1024);
+    budget_ = std::min(whole, kb * 1024);
     budget_percent_ = 100 * budget_ / std::max(whole, 1);
   }
 
@@ -69,7 +111,10 @@ class SharedMemory {
 
   // For the kernels with tiles, whose registers allow kMaxBlockThreads threads on a multiprocessor.
   BlockShape tile_shape(kw_context* ctx) const {
-    const int wanted = knob_within(ctx, "threads", 256, kWarp, kMaxBlockThreads);
+    return tile_shape(knob_within(ctx, "threads", 256, kWarp, kMaxBlockThreads));
+  }
+
+  BlockShape tile_shape(int wanted) const {
     int threads = kMaxBlockThreads;
     while (threads > wanted || tile_shared_bytes(threads) > block_limit_) threads /= 2;
     return {threads, share(kMaxBlockThreads / threads, tile_shared_bytes(threads))};

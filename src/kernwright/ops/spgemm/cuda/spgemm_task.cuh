@@ -61,6 +61,7 @@ struct Job {
   int shared_bytes;
   bool prefetch;
   bool counted;  // Whether a counting pass has filled `sizes`.
+  bool by_rows;  // Each task is the row of its index, and C's offsets stand in for `sizes`.
 };
 
 // Prefetches the inputs into L2, so that a chain of dependent loads waits for
@@ -85,14 +86,18 @@ __device__ inline void prefetch_inputs(const Job& job) {
 
 // Warp 0 posts the size of a task.
 __device__ inline void post_size(const Job& job, int task, unsigned size) {
-  if (warp_id() == 0) job.sizes.post(task, size);
+  if (job.by_rows) {
+    if (thread_id() == 0) job.c_offsets[task] = size;
+  } else if (warp_id() == 0) {
+    job.sizes.post(task, size);
+  }
 }
 
 // Where the task's entries start in C. Contains a barrier, and one must separate two calls.
 __device__ inline unsigned await_start(const Job& job, int task) {
   __shared__ unsigned start;
   if (warp_id() == 0) {
-    const unsigned sum = job.sizes.sum_before(task);
+    const unsigned sum = job.by_rows ? job.c_offsets[task] : job.sizes.sum_before(task);
     if (lane_id() == 0) start = sum;
   }
   __syncthreads();

@@ -22,6 +22,7 @@ struct TileProducts {
   int nodes[kTileProducts];  // At first the row within the tile, at last the place in C.
   kw_value values[kTileProducts];
   unsigned firsts;  // A bit for each product known to be the first to reach its place.
+  bool has_gaps;
 
   template <typename Visit>
   __device__ void each(Visit visit) {
@@ -34,24 +35,35 @@ struct TileProducts {
   }
 };
 
-// Returns false if there are too many products.
-template <bool kValues>
-__device__ inline bool expand_tile(const Job& job, const Task& task, TileProducts& own) {
+// Returns false if there are too many products. With `kGaps`, each thread says whether the row of
+// its number is left out.
+template <bool kValues, bool kGaps = false>
+__device__ inline bool expand_tile(const Job& job, const Task& task, TileProducts& own,
+                                   bool is_gap = false) {
   SharedArena arena{job.shared_bytes};
   const int rows = task.rows(), entries = task.entries();
   StagedEntries<kValues> stage(arena, entries);
   short* entry_rows = arena.take<short>(entries);
   int* row_starts = arena.take<int>(rows);
+  bool* gaps = arena.take<bool>(kGaps ? rows : 0);
   const int row_start = __ldg(job.a.offsets + task.first_row + min(thread_id(), rows));
   const auto share_row_start = [&] {
     if (thread_id() < rows) row_starts[thread_id()] = row_start - task.first_entry;
+    if (kGaps && thread_id() < rows) gaps[thread_id()] = is_gap;
+    own.has_gaps = kGaps && __syncthreads_or(is_gap);
   };
-  int row = -1;
-  stage.load(job, task.first_entry, entries, share_row_start, [&](int position, int entry) {
-    if (row < 0) row = last_at_most(row_starts, rows, position);
+  int row = -1, first_row = -1;  // Of this thread's entries.
+  const auto find_row = [&](int position) {
+    if (row < 0) row = first_row = last_at_most(row_starts, rows, position);
     while (row + 1 < rows && row_starts[row + 1] <= position) ++row;
-    entry_rows[entry] = row;
-  });
+    return row;
+  };
+  const auto is_wanted = [&](int position) { return !own.has_gaps || !gaps[find_row(position)]; };
+  stage.load(job, task.first_entry, entries, share_row_start, is_wanted,
+             [&](int position, int entry) {
+               if (kGaps && row >= 0 && row_starts[row] > position) row = first_row;
+               entry_rows[entry] = find_row(position);
+             });
 
   if (stage.products > unsigned(kTileProducts * thread_count())) return false;
   const uint2 share = stage.warp_share();

@@ -27,34 +27,35 @@ struct StagedEntries {
         scales(arena.take<kw_value>(kValues ? capacity : 0)) {}
 
   // Takes up to kTileEntries entries a thread, and tells `kept` each one's old and new number.
-  // Contains two barriers. Calls `meanwhile` before them, once its own loads are under way, and
-  // `kept` between them.
-  template <typename Meanwhile, typename Kept>
-  __device__ void load(const Job& job, int first, int entries, Meanwhile meanwhile, Kept kept) {
+  // Contains two barriers. Calls `meanwhile` before them, once its own loads are under way, then
+  // `is_wanted` with old numbers, and `kept` between them.
+  template <typename Meanwhile, typename IsWanted, typename Kept>
+  __device__ void load(const Job& job, int first, int entries, Meanwhile meanwhile,
+                       IsWanted is_wanted, Kept kept) {
     if (entries <= thread_count()) {
-      load_share<1>(job, first, entries, meanwhile, kept);
+      load_share<1>(job, first, entries, meanwhile, is_wanted, kept);
     } else {
-      load_share<kTileEntries>(job, first, entries, meanwhile, kept);
+      load_share<kTileEntries>(job, first, entries, meanwhile, is_wanted, kept);
     }
     if (thread_id() < kWarp) starts[count + thread_id()] = UINT_MAX;
     __syncthreads();
   }
 
   __device__ void load(const Job& job, int first, int entries) {
-    load(job, first, entries, [] {}, [](int, int) {});
+    load(job, first, entries, [] {}, [](int) { return true; }, [](int, int) {});
   }
 
-  // This warp's products: whole batches, except at the end.
-  __device__ uint2 warp_share() const {
-    const unsigned share = ceil_div<int>(per_thread(products), kBatch) * kBatchProducts;
-    const unsigned begin = uniform_warp_id() * share;
+  // This warp's products: whole batches, except at the end. Several blocks can each take a part.
+  __device__ uint2 warp_share(int part = 0, int parts = 1) const {
+    const unsigned share = ceil_div<int>(per_thread(products), kBatch * parts) * kBatchProducts;
+    const unsigned begin = (part * warp_count() + uniform_warp_id()) * share;
     return make_uint2(begin, min(begin + share, products));
   }
 
  private:
-  template <int kEach, typename Meanwhile, typename Kept>
+  template <int kEach, typename Meanwhile, typename IsWanted, typename Kept>
   __device__ void load_share(const Job& job, int first, int entries, Meanwhile meanwhile,
-                             Kept kept) {
+                             IsWanted is_wanted, Kept kept) {
     const int own = thread_id() * kEach;
     int begins[kEach] = {};
     unsigned lengths[kEach] = {}, sums[2] = {};
@@ -68,14 +69,16 @@ struct StagedEntries {
         begins[j] = __ldg(row);
         lengths[j] = __ldg(row + 1) - begins[j];
       }
+    }
+    meanwhile();
+    if (own < entries) {
 #pragma unroll
       for (int j = 0; j < kEach; ++j) {
-        if (own + j >= entries) lengths[j] = 0;
+        if (own + j >= entries || !is_wanted(own + j)) lengths[j] = 0;
         sums[0] += lengths[j] > 0;
         sums[1] += lengths[j];
       }
     }
-    meanwhile();
     Scan scans[2];
     block_scan(sums, scans);
     count = scans[0].total;
@@ -146,8 +149,9 @@ class BatchCursor {
 // Calls visit(batch) for this warp's batches. Each lane finds the entries of 32 products, and
 // the warp then goes through the lanes' findings: half the instructions of a cursor.
 template <bool kValues, typename Visit>
-__device__ inline void walk(const StagedEntries<kValues>& stage, Visit visit) {
-  const uint2 share = stage.warp_share();
+__device__ inline void walk(const StagedEntries<kValues>& stage, Visit visit, int part = 0,
+                            int parts = 1) {
+  const uint2 share = stage.warp_share(part, parts);
 #pragma unroll 1
   for (unsigned next = share.x; next < share.y;) {
     const unsigned own_first = next + lane_id() * kWarp;
