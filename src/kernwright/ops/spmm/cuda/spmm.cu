@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "spmm_layout.cuh"
+#include "spmm_row_layout.cuh"
 
 namespace {
 
@@ -26,18 +27,18 @@ Kernel kernel_for(int loads, bool aligned) {
 
 class BundlePlan : public MultiplyPlan {
  public:
-  BundlePlan(kw_context* ctx, const HostCsr& a) : width_(kw_cols(ctx)) {
+  BundlePlan(kw_context* ctx, HostCsr& a) : width_(kw_cols(ctx)) {
     if (width_ > kMaxWidth) throw std::runtime_error("X has more than 2^28 columns");
     choose_teams(ctx);
     const bool reorder = kw_knob(ctx, "reorder", 1);
-    std::vector<TilePart> parts(a.parts());
-    for_each_part(a.parts(), [&](int i) { make_bundles(a, i, reorder, parts[i]); });
-    choose_batches(ctx, parts);
-    for_each_part(a.parts(), [&](int i) {
-      BundleTileWriter writer(a, shape_, parts[i]);
-      cluster_rows(parts[i].bundles->pattern(), reorder, writer);
-    });
-    upload_tiles(ctx, parts);
+    if (reorder || shape_.bundle > 1) {
+      lay_out_on_host(ctx, a.with_entries(ctx), reorder);
+    } else {
+      lay_out_on_device(ctx, a);
+    }
+    device_.batches = shape_.batches;
+    device_.width = width_;
+    device_.row_bytes = width_ * sizeof(kw_value);
 
     const int prefetch = knob_among(ctx, "prefetch", 2, {0, 1, 2});
     device_.prefetch_bytes = prefetch > 0 ? prefetch_bytes(ctx, a) : 0;
@@ -92,6 +93,42 @@ class BundlePlan : public MultiplyPlan {
     shape_.teams = knob_among(ctx, "threads", 256, {64, 128, 256}) / lanes_;
   }
 
+  void lay_out_on_host(kw_context* ctx, const HostCsr& a, bool reorder) {
+    std::vector<TilePart> parts(a.parts());
+    for_each_part(a.parts(), [&](int i) { make_bundles(a, i, reorder, parts[i]); });
+    int64_t places = 0;
+    for (const TilePart& part : parts) places += part.places;
+    choose_batches(ctx, places);
+    for_each_part(a.parts(), [&](int i) {
+      BundleTileWriter writer(a, shape_, parts[i]);
+      cluster_rows(parts[i].bundles->pattern(), reorder, writer);
+    });
+    upload_tiles(ctx, parts);
+  }
+
+  void lay_out_on_device(kw_context* ctx, const HostCsr& a) {
+    int64_t places = 0;
+    for (kw_index row = 0; row < a.rows; ++row) places += shape_.places(a.length(row));
+    choose_batches(ctx, places);
+    const TileDivision division(ctx, a, shape_.capacity(), /*pieces_share_tiles=*/false);
+    tiles_ = division.tiles.size();
+    std::vector<BundlePiece> pieces;
+    std::vector<int> piece_numbers;
+    for (const TileRange& tile : division.tiles) {
+      piece_numbers.push_back(pieces.size());
+      if (tile.piece.count > 1) pieces.push_back({tile.piece, {{tile.first_row}}});
+    }
+    int4* words = kw_scratch<int4>(ctx, tiles_ * shape_.words());
+    int* carries = kw_scratch<int>(ctx, tiles_ * shape_.teams);
+    launch(ctx, write_row_tiles, tiles_, kMaxThreads, division.places,
+           upload(ctx, division.tiles.data(), tiles_), upload(ctx, piece_numbers.data(), tiles_),
+           shape_.teams, shape_.batches, words, carries);
+    device_.words = words;
+    device_.carries = carries;
+    device_.pieces = upload(ctx, pieces.data(), pieces.size());
+    device_.slots = empty_slots(ctx, pieces.size() * width_);
+  }
+
   void make_bundles(const HostCsr& a, int number, bool reorder, TilePart& part) const {
     part.first_row = a.first_row(number);
     const RowPattern rows{a.first_row(number + 1) - part.first_row, &a.offsets[part.first_row],
@@ -102,14 +139,13 @@ class BundlePlan : public MultiplyPlan {
   }
 
   // The shortest walk that needs no more waves of blocks than the longest allowed one does.
-  void choose_batches(kw_context* ctx, const std::vector<TilePart>& parts) {
+  void choose_batches(kw_context* ctx, int64_t used_places) {
     const int most = knob_among(ctx, "steps", 32, {4, 8, 16, 32, 64, 128}) / kBatch;
     const Launch launch = launch_for(true);
     int resident;
     throw_on_error(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
         &resident, launch.kernel, lanes_ * shape_.teams, launch.shared_bytes));
-    double places = 0;
-    for (const TilePart& part : parts) places += kSlack * part.places * launch.strips;
+    const double places = kSlack * used_places * launch.strips;
     const double in_one_wave =
         places / (kBatch * shape_.teams * std::max(1, resident) * ctx->processors);
     shape_.batches = static_cast<int>(std::ceil(in_one_wave / std::ceil(in_one_wave / most)));
@@ -126,9 +162,6 @@ class BundlePlan : public MultiplyPlan {
     device_.carries = upload_joined(ctx, parts, &TilePart::carries);
     device_.pieces = upload_joined(ctx, parts, &TilePart::pieces);
     device_.slots = empty_slots(ctx, int64_t{pieces} * shape_.bundle * width_);
-    device_.batches = shape_.batches;
-    device_.width = width_;
-    device_.row_bytes = width_ * sizeof(kw_value);
   }
 
   const int width_;
@@ -141,7 +174,7 @@ class BundlePlan : public MultiplyPlan {
 }  // namespace
 
 int kw_setup(kw_context* ctx) {
-  return set_up(ctx, [&](const HostCsr& a) { return std::make_unique<BundlePlan>(ctx, a); });
+  return set_up(ctx, [&](HostCsr a) { return std::make_unique<BundlePlan>(ctx, a); });
 }
 
 int kw_run(kw_context* ctx) { return run_plan(ctx); }

@@ -40,7 +40,9 @@ using ValueBits = std::conditional_t<sizeof(kw_value) == 8, unsigned long long, 
 constexpr kw_value kPadding = -kw_value{0};
 constexpr ValueBits kPaddingBits = ValueBits{1} << (8 * sizeof(kw_value) - 1);
 
-inline kw_value without_negative_zero(kw_value value) { return value == 0 ? 0 : value; }
+__host__ __device__ inline kw_value without_negative_zero(kw_value value) {
+  return value == 0 ? 0 : value;
+}
 
 __device__ __forceinline__ bool is_padding(kw_value value) {
   return bit_cast<ValueBits>(value) == kPaddingBits;

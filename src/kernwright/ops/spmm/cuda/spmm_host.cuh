@@ -1,4 +1,4 @@
-// Host helpers of SpMV and SpMM, which both convert A on the host during set-up.
+// Host helpers of SpMV and SpMM.
 #pragma once
 
 #include <algorithm>
@@ -37,6 +37,14 @@ inline int knob_among(kw_context* ctx, const char* name, int fallback,
 template <typename Kernel>
 void allow_shared_bytes(Kernel kernel, int bytes) {
   throw_on_error(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+}
+
+// For set-up.
+template <typename... Parameters, typename... Arguments>
+void launch(kw_context* ctx, void (*kernel)(Parameters...), size_t blocks, int threads,
+            const Arguments&... arguments) {
+  const cudaLaunchConfig_t config{dim3(blocks), dim3(threads), 0, kw_stream(ctx)};
+  throw_on_error(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
 // An array on the host that, unlike a vector, is not filled first.
@@ -90,6 +98,7 @@ inline ValueBits* empty_slots(kw_context* ctx, int64_t count) {
   return slots;
 }
 
+// A's offsets, and its entries for the layouts that are made on the host.
 struct HostCsr {
   kw_index rows, cols, nnz;
   Buffer<kw_index> offsets, columns;
@@ -99,9 +108,15 @@ struct HostCsr {
       : rows(a.rows),
         cols(a.cols),
         nnz(a.nnz),
-        offsets(download(ctx, a.offsets, a.rows + int64_t{1})),
-        columns(download(ctx, a.columns, a.nnz)),
-        values(download(ctx, a.values, a.nnz)) {}
+        offsets(download(ctx, a.offsets, a.rows + int64_t{1})) {}
+
+  const HostCsr& with_entries(kw_context* ctx) {
+    if (!columns) {
+      columns = download(ctx, kw_a(ctx).columns, nnz);
+      values = download(ctx, kw_a(ctx).values, nnz);
+    }
+    return *this;
+  }
 
   kw_index length(kw_index row) const { return offsets[row + 1] - offsets[row]; }
 

@@ -6,19 +6,21 @@
 #include "spmv_panels.cuh"
 #include "spmv_row_segments.cuh"
 #include "spmv_slices.cuh"
-#include "spmv_tiles.cuh"
+#include "spmv_tile_plan.cuh"
 
 int kw_setup(kw_context* ctx) {
-  return set_up(ctx, [&](const HostCsr& a) -> std::unique_ptr<MultiplyPlan> {
+  return set_up(ctx, [&](HostCsr a) -> std::unique_ptr<MultiplyPlan> {
     const int threads = knob_among(ctx, "threads", 256, {32, 64, 128, 256, 512, 1024});
     const int entries = knob_among(ctx, "entries", 4, {4, 8});
     const int segment = knob_among(ctx, "row_segments", 0, {0, 1, 2, 4, 6, 8});
     const bool staggered = kw_knob(ctx, "stagger", 0), windows = kw_knob(ctx, "window", 0);
-    if (const int batch = kw_knob(ctx, "slices", 0) ? choose_batch(a) : 0)
-      return std::make_unique<SlicePlan>(ctx, a, threads, batch);
-    if (auto plan = kw_knob(ctx, "panels", 0) ? PanelPlan::make(ctx, a) : nullptr) return plan;
+    const int slices = knob_among(ctx, "slices", 0, {0, 1, 2});
+    if (auto plan = slices ? SlicePlan::make(ctx, a, threads, slices == 2) : nullptr) return plan;
+    if (kw_knob(ctx, "panels", 0)) {
+      if (auto plan = PanelPlan::make(ctx, a.with_entries(ctx))) return plan;
+    }
     if (const auto layout = lay_out_segments(a, segment, threads))
-      return std::make_unique<SegmentPlan>(ctx, a, *layout, staggered);
+      return std::make_unique<SegmentPlan>(ctx, a.with_entries(ctx), *layout, staggered);
     return std::make_unique<TilePlan>(ctx, a, threads, entries, staggered, windows);
   });
 }

@@ -4,9 +4,6 @@
 // table. A structured grid has few tables, which stay in cache, so little but values is read.
 #pragma once
 
-#include <string_view>
-#include <unordered_map>
-
 #include "spmm_host.cuh"
 
 namespace {
@@ -15,6 +12,7 @@ namespace {
 constexpr int kBatchSizes[] = {9, 8, 7, 5, 4, 3};
 // Sliced ELL may take this many places for each entry and row of A.
 constexpr double kMaxSliceGrowth = 1.5;
+constexpr double kTileIndexBytes = 2.5;  // About what tiles add to each value.
 
 // A step is one entry of each of the slice's rows.
 struct alignas(kWordBytes) Slice {
@@ -61,100 +59,137 @@ __global__ void __launch_bounds__(kMaxBlockThreads, 1)
   if (row < a.rows) __stcs(y + row, sum);
 }
 
-inline int longest_row(const HostCsr& a, int64_t slice) {
-  int longest = 0;
-  for (int64_t row = slice * kWarp; row < std::min<int64_t>(a.rows, (slice + 1) * kWarp); ++row)
-    longest = std::max(longest, a.length(row));
-  return longest;
+// The rows of A in slices, for set-up. A warp takes a slice, and a lane a row.
+struct SliceRow {
+  int64_t row;
+  kw_index first = 0, length = 0;
+
+  __device__ SliceRow(const kw_csr& a, unsigned slice) : row(int64_t{slice} * kWarp + lane_id()) {
+    if (row < a.rows) first = a.offsets[row], length = a.offsets[row + 1] - first;
+  }
+
+  // Padding repeats the row's last column, which is in cache.
+  __device__ kw_index distance(const kw_csr& a, int step) const {
+    return (length ? a.columns[first + min(step, length - 1)] : min(row, int64_t{a.cols - 1})) -
+           row;
+  }
+};
+
+// The slice whose table this one uses: itself, or an earlier one with the same distances.
+struct SliceSurvey {
+  int longest_row;
+  unsigned owner;
+};
+
+constexpr int kSetupWarps = 8;
+
+__device__ inline unsigned slice_of_warp() { return blockIdx.x * kSetupWarps + warp_id(); }
+
+// Leaves the first slice with each hash in `firsts`, which has an element for each slice.
+__global__ void hash_slices(kw_csr a, unsigned slices, SliceSurvey* surveys, unsigned* firsts) {
+  constexpr unsigned kGoldenRatio = 0x9e3779b9;
+  const unsigned slice = slice_of_warp();
+  if (slice >= slices) return;
+  const SliceRow own(a, slice);
+  const int longest = __reduce_max_sync(kAllLanes, own.length);
+  unsigned hash = lane_id();
+  for (int step = 0; step < longest; ++step) {
+    hash = (hash + own.distance(a, step)) * kGoldenRatio;
+    hash ^= hash >> 15;
+  }
+  hash = __reduce_add_sync(kAllLanes, hash) % slices;
+  if (lane_id() > 0) return;
+  surveys[slice] = {longest, hash};
+  atomicMin(firsts + hash, slice);
+}
+
+__global__ void find_owners(kw_csr a, unsigned slices, SliceSurvey* surveys,
+                            const unsigned* firsts) {
+  const unsigned slice = slice_of_warp();
+  if (slice >= slices) return;
+  const SliceSurvey survey = surveys[slice];
+  const unsigned first = firsts[survey.owner];
+  const SliceRow own(a, slice), other(a, first);
+  bool is_equal = __reduce_max_sync(kAllLanes, other.length) == survey.longest_row;
+  for (int step = 0; is_equal && step < survey.longest_row; ++step)
+    is_equal = own.distance(a, step) == other.distance(a, step);
+  is_equal = __all_sync(kAllLanes, is_equal);
+  if (lane_id() == 0) surveys[slice].owner = is_equal ? first : slice;
+}
+
+__global__ void write_slices(kw_csr a, unsigned count, const Slice* slices,
+                             const SliceSurvey* surveys, kw_value* values, kw_index* tables) {
+  const unsigned number = slice_of_warp();
+  if (number >= count) return;
+  const Slice slice = slices[number];
+  const SliceRow own(a, number);
+  const bool owns_table = surveys[number].owner == number;
+  values += size_t{slice.value_step} * kWarp + lane_id();
+  tables += size_t{slice.table_step} * kWarp + lane_id();
+  for (int step = 0; step < slice.steps; ++step, values += kWarp, tables += kWarp) {
+    *values = step < own.length ? without_negative_zero(a.values[own.first + step]) : kPadding;
+    if (owns_table) *tables = own.distance(a, step);
+  }
 }
 
 // The largest batch that pads about as little as any, or 0 if A does not suit sliced ELL.
-inline int choose_batch(const HostCsr& a) {
+inline int choose_batch(const HostCsr& a, double most_places) {
   constexpr double kWorthASmallerBatch = 0.95;
   std::vector<int> lengths(ceil_div(a.rows, kWarp));
-  for (size_t slice = 0; slice < lengths.size(); ++slice) lengths[slice] = longest_row(a, slice);
+  for (kw_index row = 0; row < a.rows; ++row)
+    lengths[row / kWarp] = std::max(lengths[row / kWarp], a.length(row));
   int best = 0;
-  double limit = kMaxSliceGrowth * (double(a.nnz) + a.rows);
   for (const int batch : kBatchSizes) {
     int64_t places = 0;
-    for (const int length : lengths) places += ceil_div(length, batch) * batch * kWarp;
-    if (places > limit) continue;
+    for (const int length : lengths)
+      places += ceil_div<unsigned>(length, batch) * int64_t{batch} * kWarp;
+    if (places > most_places) continue;
     best = batch;
-    limit = kWorthASmallerBatch * places;
+    most_places = kWorthASmallerBatch * places;
   }
   return best;
 }
 
-// Consecutive slices, whose steps are counted from the part's own start.
-struct SlicePart {
-  std::vector<Slice> slices;
-  std::vector<kw_value> values;
-  std::vector<kw_index> tables;
-
-  void build(const HostCsr& a, int batch, int64_t first, int64_t end) {
-    size_t steps = 0;
-    for (int64_t i = first; i < end; ++i) {
-      slices.push_back(
-          {static_cast<unsigned>(steps), 0, int(ceil_div(longest_row(a, i), batch) * batch)});
-      steps += slices.back().steps;
-    }
-    values.resize(steps * kWarp, kPadding);
-    tables.reserve(steps * kWarp);  // The keys below point into it, so it must never move.
-    std::unordered_map<std::string_view, unsigned> known;
-    for (int64_t i = first; i < end; ++i) {
-      Slice& slice = slices[i - first];
-      const size_t start = tables.size(), size = size_t(slice.steps) * kWarp;
-      tables.resize(start + size);
-      fill(a, i * kWarp, slice.steps, values.data() + size_t{slice.value_step} * kWarp,
-           tables.data() + start);
-      const std::string_view key(reinterpret_cast<char*>(tables.data() + start),
-                                 size * sizeof(kw_index));
-      const auto [found, is_new] = known.emplace(key, start / kWarp);
-      if (!is_new) tables.resize(start);
-      slice.table_step = found->second;
-    }
-  }
-
-  // Padding repeats the row's last column, which is in cache.
-  static void fill(const HostCsr& a, int64_t first_row, size_t steps, kw_value* values,
-                   kw_index* table) {
-    for (int lane = 0; lane < kWarp; ++lane) {
-      const int64_t row = first_row + lane;
-      const size_t length = row < a.rows ? a.length(row) : 0;
-      int64_t column = std::min<int64_t>(row, a.cols - 1);
-      for (size_t step = 0; step < steps; ++step) {
-        if (step < length) {
-          values[step * kWarp + lane] = without_negative_zero(a.values[a.offsets[row] + step]);
-          column = a.columns[a.offsets[row] + step];
-        }
-        table[step * kWarp + lane] = static_cast<kw_index>(column - row);
-      }
-    }
-  }
-};
-
 class SlicePlan : public MultiplyPlan {
  public:
-  SlicePlan(kw_context* ctx, const HostCsr& a, int threads, int batch)
-      : threads_(threads), batch_(batch) {
-    std::vector<SlicePart> parts(a.parts());
-    for_each_part(a.parts(), [&](int part) {
-      parts[part].build(a, batch, ceil_div(a.first_row(part), kWarp),
-                        ceil_div(a.first_row(part + 1), kWarp));
-    });
+  // None if A does not suit slices. With `must_save`, they must take fewer bytes than tiles would.
+  static std::unique_ptr<MultiplyPlan> make(kw_context* ctx, const HostCsr& a, int threads,
+                                            bool must_save) {
+    const double tile_bytes = (sizeof(kw_value) + kTileIndexBytes) * a.nnz;
+    const int batch = choose_batch(
+        a, must_save ? tile_bytes / sizeof(kw_value) : kMaxSliceGrowth * (double(a.nnz) + a.rows));
+    if (batch == 0) return nullptr;
+    const unsigned count = ceil_div(a.rows, kWarp), blocks = ceil_div(count, kSetupWarps);
+    SliceSurvey* surveyed = kw_scratch<SliceSurvey>(ctx, count);
+    unsigned* firsts = kw_scratch<unsigned>(ctx, count);
+    throw_on_error(cudaMemsetAsync(firsts, 0xff, count * sizeof(unsigned), kw_stream(ctx)));
+    launch(ctx, hash_slices, blocks, kSetupWarps * kWarp, kw_a(ctx), count, surveyed, firsts);
+    launch(ctx, find_owners, blocks, kSetupWarps * kWarp, kw_a(ctx), count, surveyed, firsts);
+    const Buffer<SliceSurvey> surveys = download(ctx, surveyed, count);
+
+    std::vector<Slice> slices(count);
     unsigned value_steps = 0, table_steps = 0;
-    for (SlicePart& part : parts) {
-      for (Slice& slice : part.slices) {
-        slice.value_step += value_steps;
-        slice.table_step += table_steps;
-      }
-      value_steps += part.values.size() / kWarp;
-      table_steps += part.tables.size() / kWarp;
+    for (unsigned i = 0; i < count; ++i) {
+      const auto [longest_row, owner] = surveys[i];
+      const int steps = ceil_div(longest_row, batch) * batch;
+      slices[i] = {value_steps, owner == i ? table_steps : slices[owner].table_step, steps};
+      value_steps += steps;
+      if (owner == i) table_steps += steps;
     }
-    device_ = {upload_joined(ctx, parts, &SlicePart::slices),
-               upload_joined(ctx, parts, &SlicePart::values),
-               upload_joined(ctx, parts, &SlicePart::tables), static_cast<unsigned>(a.rows),
-               prefetch_bytes(ctx, a)};
+    const size_t value_count = size_t{value_steps} * kWarp, distances = size_t{table_steps} * kWarp;
+    if (must_save && value_count * sizeof(kw_value) + distances * sizeof(kw_index) > tile_bytes)
+      return nullptr;
+
+    kw_value* values = kw_scratch<kw_value>(ctx, value_count);
+    kw_index* tables = kw_scratch<kw_index>(ctx, distances);
+    auto plan = std::make_unique<SlicePlan>();
+    plan->threads_ = threads;
+    plan->batch_ = batch;
+    plan->device_ = {upload(ctx, slices.data(), count), values, tables,
+                     static_cast<unsigned>(a.rows), prefetch_bytes(ctx, a)};
+    launch(ctx, write_slices, blocks, kSetupWarps * kWarp, kw_a(ctx), count, plan->device_.slices,
+           surveyed, values, tables);
+    return plan;
   }
 
   cudaError_t multiply(const kw_value* x, kw_value* y, cudaStream_t stream) const override {

@@ -55,7 +55,7 @@ struct Terms {
 };
 
 // Where the value of a block's place is stored, so that each load of a warp is contiguous.
-inline int value_position(int place, int entries) {
+__host__ __device__ inline int value_position(int place, int entries) {
   const int thread = place / entries, i = place % entries;
   return ((thread / kWarp * (entries / 2) + i / 2) * kWarp + thread % kWarp) * 2 + i % 2;
 }

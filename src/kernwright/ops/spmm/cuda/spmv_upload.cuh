@@ -26,38 +26,49 @@ void for_each_index(const HostCsr& a, size_t count, Work work) {
   });
 }
 
-// Arrays that are filled on the host and uploaded as one, so that they lie on few pages.
-class UploadBuffer {
+// Arrays that share one allocation, so that they lie on few pages.
+class ArrayLayout {
  public:
   template <typename T>
   struct Array {
-    size_t offset;
+    size_t first_word;
+
+    T* in(int4* words) const { return reinterpret_cast<T*>(words + first_word); }
+    const T* in(const int4* words) const { return reinterpret_cast<const T*>(words + first_word); }
   };
 
   template <typename T>
   Array<T> reserve(size_t count) {
-    return {std::exchange(bytes_, bytes_ + ceil_div(count * sizeof(T), kAlignment) * kAlignment)};
+    const size_t bytes = ceil_div(count * sizeof(T), kAlignment) * kAlignment;
+    return {std::exchange(words_, words_ + bytes / kWordBytes)};
   }
 
-  // After the last `reserve`. The arrays hold garbage.
-  void allocate() { host_ = make_buffer<int4>(bytes_ / sizeof(int4)); }
-
-  template <typename T>
-  T* on_host(Array<T> array) const {
-    return reinterpret_cast<T*>(host_.get() + array.offset / sizeof(int4));
-  }
-
-  void send(kw_context* ctx) { device_ = upload(ctx, host_.get(), bytes_ / sizeof(int4)); }
-
-  template <typename T>
-  const T* on_device(Array<T> array) const {
-    return reinterpret_cast<const T*>(device_ + array.offset / sizeof(int4));
-  }
+  size_t words() const { return words_; }
 
  private:
   static constexpr size_t kAlignment = 256;
 
-  size_t bytes_ = 0;
+  size_t words_ = 0;
+};
+
+// Such arrays, filled on the host and uploaded as one.
+class UploadBuffer : public ArrayLayout {
+ public:
+  // After the last `reserve`. The arrays hold garbage.
+  void allocate() { host_ = make_buffer<int4>(words()); }
+  void send(kw_context* ctx) { device_ = upload(ctx, host_.get(), words()); }
+
+  template <typename T>
+  T* on_host(Array<T> array) const {
+    return array.in(host_.get());
+  }
+
+  template <typename T>
+  const T* on_device(Array<T> array) const {
+    return array.in(device_);
+  }
+
+ private:
   Buffer<int4> host_;
   const int4* device_ = nullptr;
 };
