@@ -100,8 +100,8 @@ __global__ void __launch_bounds__(kGatherThreads)
 class Gather {
  public:
   // `workspace` has room for an unsigned for each entry of C, and one more.
-  void set_up(kw_context* ctx, const ProductPattern& pattern, int products, unsigned* workspace) {
-    const int entries = pattern.c.nnz;
+  void set_up(kw_context* ctx, const ProductPattern& pattern, unsigned* workspace) {
+    const int entries = pattern.c.nnz, products = pattern.products;
     blocks_ = ceil_div(products, kGatherStride);
     factors_ = {kw_scratch<int2>(ctx, products), kw_scratch<int2>(ctx, blocks_ + 1),
                 kw_scratch<uint16_t>(ctx, entries), products};
@@ -119,7 +119,9 @@ class Gather {
 
   struct Count {
     unsigned* counts;
-    __device__ void operator()(const Product& p) const { atomicAdd(counts + p.c_position, 1u); }
+    __device__ void operator()(const ProductPattern& pattern, const Product& p) const {
+      atomicAdd(counts + pattern.position_in_c(p), 1u);
+    }
   };
 
   struct Divide {
@@ -139,8 +141,9 @@ class Gather {
     int2* pairs;
     unsigned* cursors;
 
-    __device__ void operator()(const Product& p) const {
-      pairs[atomicAdd(cursors + p.c_position, 1u)] = make_int2(p.a_position, p.b_position);
+    __device__ void operator()(const ProductPattern& pattern, const Product& p) const {
+      const unsigned slot = atomicAdd(cursors + pattern.position_in_c(p), 1u);
+      pairs[slot] = make_int2(p.a_position, p.b_position);
     }
   };
 

@@ -1,27 +1,14 @@
 // Set-up kernels for a fixed sparsity pattern, which find where in C each product lands.
 #pragma once
 
+#include <array>
+
 #include "spgemm_host.cuh"
 
 namespace spgemm {
 
 constexpr int kSetupThreads = 256;
 constexpr int kSumsEach = 8;
-
-struct ProductPattern {
-  kw_csr a, b, c;
-
-  // The position in C of the entry in `row` that has the column of B's entry `b_position`.
-  __device__ int find(int row, int b_position) const {
-    const int begin = c.offsets[row];
-    return begin +
-           last_at_most(c.columns + begin, c.offsets[row + 1] - begin, b.columns[b_position]);
-  }
-
-  __device__ int row_of(int a_position) const {
-    return last_at_most(a.offsets, a.rows, a_position);
-  }
-};
 
 // Calls visit(i) for i in [0, count).
 template <typename Visit>
@@ -34,37 +21,6 @@ template <typename Visit>
 void for_indices(kw_context* ctx, int64_t count, Visit visit) {
   const int blocks = ceil_div(count, kSetupThreads);
   launch(ctx, visit_indices<Visit>, blocks, kSetupThreads, 0, count, visit);
-}
-
-struct Product {
-  int row, a_position, b_position, c_position;
-  int b_offset;  // Within B's row.
-};
-
-template <typename Visit>
-struct VisitProducts {
-  static constexpr int kLanes = 8;  // For each entry of A.
-  ProductPattern pattern;
-  Visit visit;
-
-  __device__ void operator()(int64_t index) const {
-    const int entry = index / kLanes;
-    const int row = pattern.row_of(entry);
-    const kw_index* offsets = pattern.b.offsets + pattern.a.columns[entry];
-    const int begin = offsets[0];
-    const unsigned length = offsets[1] - begin;
-    for (unsigned offset = index % kLanes; offset < length; offset += kLanes) {
-      const int position = begin + offset;
-      visit(Product{row, entry, position, pattern.find(row, position), int(offset)});
-    }
-  }
-};
-
-// Calls visit(product) for every product, in no order.
-template <typename Visit>
-void for_products(kw_context* ctx, const ProductPattern& pattern, Visit visit) {
-  using Visitor = VisitProducts<Visit>;
-  for_indices(ctx, int64_t{pattern.a.nnz} * Visitor::kLanes, Visitor{pattern, visit});
 }
 
 __global__ void sum_in_place(unsigned* values, int64_t count, GridPrefixSum prefix_sum) {
@@ -96,31 +52,97 @@ inline void exclusive_sums(kw_context* ctx, unsigned* values, int64_t count) {
   launch(ctx, sum_in_place, blocks, kSetupThreads, 0, values, count, prefix_sum);
 }
 
-struct CountEntryProducts {
-  ProductPattern pattern;
-  unsigned* counts;
-  unsigned long long* total;
+template <typename T>
+T read_back(kw_context* ctx, const T* on_device) {
+  T value = {};
+  cudaMemcpyAsync(&value, on_device, sizeof value, cudaMemcpyDeviceToHost, kw_stream(ctx));
+  cudaStreamSynchronize(kw_stream(ctx));
+  return value;
+}
 
-  __device__ void operator()(int64_t entry) const {
-    const kw_index* offsets = pattern.b.offsets + pattern.a.columns[entry];
-    counts[entry] = offsets[1] - offsets[0];
-    atomicAdd(total, (unsigned long long)counts[entry]);
+// The last index from `first` to `last` whose value is at most `limit`.
+template <typename T>
+__device__ inline int last_between(const T* sorted, int first, int last, T limit) {
+  return first + last_at_most(sorted + first, last - first + 1, limit);
+}
+
+struct Product {
+  unsigned index;  // In the order of A's entries, and then of B's.
+  int row, a_position, b_position, b_end;
+  bool is_first;  // Of A's entry.
+};
+
+struct ProductPattern {
+  kw_csr a, b, c;
+  unsigned* entry_starts;  // The index of the first product of each entry of A.
+  int2* landmarks;         // The row and entry of A of every kSetupThreads-th product.
+  int64_t products;
+
+  __device__ Product product(unsigned index) const {
+    const int2 from = landmarks[index / kSetupThreads], to = landmarks[index / kSetupThreads + 1];
+    const int entry = last_between(entry_starts, from.y, to.y, index);
+    const kw_index* of_b = b.offsets + a.columns[entry];
+    const int offset = index - entry_starts[entry];
+    const int row = last_between(a.offsets, from.x, to.x, entry);
+    return {index, row, entry, of_b[0] + offset, of_b[1], offset == 0};
+  }
+
+  __device__ int position_in_c(const Product& p) const {
+    return last_between(c.columns, c.offsets[p.row], c.offsets[p.row + 1] - 1,
+                        b.columns[p.b_position]);
   }
 };
 
-// The products of each entry of A, and their total.
-struct EntryProducts {
-  unsigned* counts;
-  unsigned long long total;
+struct CountEntryProducts {
+  ProductPattern pattern;
+  unsigned long long* totals;  // Several, since atomics on one address would queue.
+
+  __device__ void operator()(int64_t entry) const {
+    const kw_index* offsets = pattern.b.offsets + pattern.a.columns[entry];
+    const unsigned count = pattern.entry_starts[entry] = offsets[1] - offsets[0];
+    atomicAdd(totals + entry % kSetupThreads, (unsigned long long)count);
+  }
 };
 
-inline EntryProducts count_entry_products(kw_context* ctx, const ProductPattern& pattern) {
-  EntryProducts products{kw_scratch<unsigned>(ctx, pattern.a.nnz), 0};
-  auto* total = zeroed_scratch<unsigned long long>(ctx, 1);
-  for_indices(ctx, pattern.a.nnz, CountEntryProducts{pattern, products.counts, total});
-  cudaMemcpyAsync(&products.total, total, sizeof *total, cudaMemcpyDeviceToHost, kw_stream(ctx));
-  cudaStreamSynchronize(kw_stream(ctx));
-  return products;
+struct FindLandmark {
+  ProductPattern pattern;
+
+  __device__ void operator()(int64_t i) const {
+    const int entry =
+        last_at_most(pattern.entry_starts, pattern.a.nnz, unsigned(i * kSetupThreads));
+    pattern.landmarks[i] = make_int2(last_at_most(pattern.a.offsets, pattern.a.rows, entry), entry);
+  }
+};
+
+// More products than this are counted but not numbered.
+constexpr int64_t kMaxNumbered = int64_t{kSumOverflow} - (1 << 16);
+
+inline void number_products(kw_context* ctx, ProductPattern& pattern) {
+  using Totals = std::array<unsigned long long, kSetupThreads>;
+  pattern.entry_starts = kw_scratch<unsigned>(ctx, pattern.a.nnz);
+  auto* totals = zeroed_scratch<unsigned long long>(ctx, kSetupThreads);
+  for_indices(ctx, pattern.a.nnz, CountEntryProducts{pattern, totals});
+  for (const auto total : read_back(ctx, reinterpret_cast<Totals*>(totals)))
+    pattern.products += total;
+  if (pattern.products > kMaxNumbered) return;
+  exclusive_sums(ctx, pattern.entry_starts, pattern.a.nnz);
+  const int64_t landmarks = ceil_div(pattern.products, kSetupThreads) + 1;
+  pattern.landmarks = kw_scratch<int2>(ctx, landmarks);
+  for_indices(ctx, landmarks, FindLandmark{pattern});
+}
+
+template <typename Visit>
+struct VisitProduct {
+  ProductPattern pattern;
+  Visit visit;
+
+  __device__ void operator()(int64_t index) const { visit(pattern, pattern.product(index)); }
+};
+
+// Calls visit(pattern, product) for every product, in no order.
+template <typename Visit>
+void for_products(kw_context* ctx, const ProductPattern& pattern, Visit visit) {
+  for_indices(ctx, pattern.products, VisitProduct<Visit>{pattern, visit});
 }
 
 }  // namespace spgemm

@@ -1,5 +1,7 @@
 // C = A·B where only the values change. Set-up runs the one-shot product for C's pattern, and
-// records where each product lands. A call is one launch, of the gather or the scatter kernel.
+// records where each product lands.
+//
+// Knobs: `method` is a Method.
 #include "spgemm_gather.cuh"
 #include "spgemm_scatter.cuh"
 
@@ -14,6 +16,21 @@ struct ReuseState {
   int entries = 0;
   Gather gather;
   Scatter scatter;
+
+  // `workspace` has room for an unsigned for each entry of C, and one more.
+  void record(kw_context* ctx, const ProductPattern& pattern, unsigned* workspace) {
+    method = Method(knob_within(ctx, "method", kGather, kGather, kSearch));
+    if (pattern.products > kMaxNumbered) {
+      method = kSearch;
+    }
+    if (method == kGather) gather.set_up(ctx, pattern, workspace);
+    if (method == kScatter || method == kSearch) scatter.set_up(ctx, pattern, method == kScatter);
+  }
+
+  void run(kw_context* ctx, kw_value* values) {
+    if (method == kGather) return gather.run(ctx, values);
+    scatter.run(ctx, values);
+  }
 };
 
 }  // namespace
@@ -21,14 +38,10 @@ struct ReuseState {
 int kw_setup(kw_context* ctx) {
   ReuseState& state = *new ReuseState;
   ctx->state = &state;
-  ProductPattern pattern{kw_a(ctx), kw_b(ctx), {}};
+  ProductPattern pattern{kw_a(ctx), kw_b(ctx)};
   // The values do not exist yet, and the one-shot product wants some.
   pattern.a.values = pattern.b.values =
       zeroed_scratch<kw_value>(ctx, std::max(pattern.a.nnz, pattern.b.nnz));
-  const EntryProducts products =
-      pattern.a.nnz ? count_entry_products(ctx, pattern) : EntryProducts{};
-  const int64_t wanted = std::clamp<int64_t>(kw_knob(ctx, "method", kGather), kGather, kSearch);
-  state.method = products.total < kSumOverflow ? Method(wanted) : kSearch;
 
   PlannedProduct planned;
   const auto take_values = [&](int64_t count) { return kw_scratch<kw_value>(ctx, count + 1); };
@@ -40,11 +53,9 @@ int kw_setup(kw_context* ctx) {
   pattern.c = {pattern.a.rows, pattern.b.cols, state.entries,
                job.c_offsets,  job.c_columns,  nullptr};
 
-  if (state.method == kGather) {
-    state.gather.set_up(ctx, pattern, products.total, reinterpret_cast<unsigned*>(job.c_values));
-  } else {
-    state.scatter.set_up(ctx, pattern, products, state.method == kScatter);
-  }
+  number_products(ctx, pattern);
+  if (check_cuda(ctx)) return 1;
+  state.record(ctx, pattern, reinterpret_cast<unsigned*>(job.c_values));
   return check_cuda(ctx);
 }
 
@@ -52,11 +63,7 @@ int kw_run(kw_context* ctx) {
   ReuseState& state = *static_cast<ReuseState*>(ctx->state);
   kw_value* values = kw_output<kw_value>(ctx, KW_C_VALUES, state.entries);
   if (state.entries == 0) return 0;
-  if (state.method == kGather) {
-    state.gather.run(ctx, values);
-  } else {
-    state.scatter.run(ctx, values);
-  }
+  state.run(ctx, values);
   return check_cuda(ctx);
 }
 

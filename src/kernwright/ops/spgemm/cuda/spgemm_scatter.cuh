@@ -57,16 +57,14 @@ __global__ void __launch_bounds__(kWarpRows* kWarp, 8)
 class Scatter {
  public:
   // Without `record_places`, a call searches C's row for each product.
-  void set_up(kw_context* ctx, const ProductPattern& pattern, const EntryProducts& products,
-              bool record_places) {
+  void set_up(kw_context* ctx, const ProductPattern& pattern, bool record_places) {
     pattern_ = pattern;
     const SharedMemory shared(ctx);
     shared.allow(scatter_values);
     shared_bytes_ = shared.share(knob_within(ctx, "resident", 8, 1, 16), 4096);
     if (!record_places) return;
-    recorded_ = {kw_scratch<uint16_t>(ctx, products.total), products.counts};
-    exclusive_sums(ctx, recorded_.entry_starts, pattern.a.nnz);
-    for_products(ctx, pattern, RecordPlace{recorded_, pattern.c.offsets});
+    recorded_ = {kw_scratch<uint16_t>(ctx, pattern.products), pattern.entry_starts};
+    for_products(ctx, pattern, RecordPlace{recorded_.places});
   }
 
   void run(kw_context* ctx, kw_value* c) {
@@ -77,12 +75,10 @@ class Scatter {
   }
 
   struct RecordPlace {
-    Places recorded;
-    const kw_index* c_offsets;
+    uint16_t* places;
 
-    __device__ void operator()(const Product& p) const {
-      recorded.places[recorded.entry_starts[p.a_position] + p.b_offset] =
-          p.c_position - c_offsets[p.row];
+    __device__ void operator()(const ProductPattern& pattern, const Product& p) const {
+      places[p.index] = pattern.position_in_c(p) - pattern.c.offsets[p.row];
     }
   };
 
