@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import scipy.sparse as sp
-
 from support.product_examples import banded, from_rows, scattered, stencil
 
 
