@@ -104,6 +104,16 @@ inline uint32_t pack(float low, float high) {
   return bf16(low).bits | uint32_t{bf16(high).bits} << 16;
 }
 
+inline uint32_t pack_float16(float low, float high) {
+  const _Float16 pair[] = {_Float16(low), _Float16(high)};
+  return __builtin_bit_cast(uint32_t, pair);
+}
+
+inline float2 unpack_float16(uint32_t pair) {
+  const auto wide = [](uint16_t bits) { return float(__builtin_bit_cast(_Float16, bits)); };
+  return {wide(pair), wide(pair >> 16)};
+}
+
 inline float exp2(float x) { return std::exp2(x); }
 inline float reciprocal(float x) { return 1 / x; }
 

@@ -166,7 +166,10 @@ def parallel_keys(inputs):
 
 
 def weak_decay(inputs):
-    inputs["A_log"][:] = np.log(1e-4)
+    if "A_log" in inputs:
+        inputs["A_log"][:] = np.log(1e-4)
+    else:
+        inputs["g"][...] = -1e-4
 
 
 PREFILLS = {

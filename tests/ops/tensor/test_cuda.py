@@ -22,6 +22,7 @@ from kernwright.serving.capture.replay import captured_outputs
 from kernwright.trace.dataset import Dataset
 
 EMULATED_PTX = Path(operators.__file__).with_name("emulated_ptx.cuh")
+EMULATED_TMA = EMULATED_PTX.with_name("emulated_tma.cuh")
 DEFINITIONS = {
     "prefill": lambda: starter("gdn_prefill", **examples.FEW_HEADS),
     "pooled_prefill": lambda: starter("gdn_prefill_pooled", **examples.ONE_HEAD),
@@ -53,6 +54,10 @@ class Kernel:
     def __init__(self, definition, folder):
         candidate = first_guess(definition, gpu(), "cuda")
         sources = candidate.sources | {"ptx.cuh": EMULATED_PTX.read_text(encoding="utf-8")}
+        if loaders := sources.get("gdn_loaders.cuh"):
+            sources["tma.cuh"] = EMULATED_TMA.read_text(encoding="utf-8")
+            if not definition.in_place:  # Pooled definitions cover the portable loads.
+                sources["gdn_loaders.cuh"] = loaders.replace("kHasTma = false", "kHasTma = true")
         if definition.in_place:
             slot = list(definition.inputs).index(definition.in_place[0])
             entry = RETURNING_THE_POOL.replace("INPUT", str(slot))
@@ -71,11 +76,14 @@ class Kernel:
             outputs=[numpy_dtype(spec.dtype) for spec in self.specs.values()],
         )
 
+    def results(self, inputs, **knobs):
+        results = self.emulated.run(inputs.values(), setup=(), knobs=self.knobs | knobs)
+        return dict(zip(self.specs, results, strict=True))
+
     def fault(self, inputs, scalar=0, **knobs):
         """The emulator passes only whole numbers as scalars."""
         inputs = inputs | {name: scalar for name, x in inputs.items() if isinstance(x, float)}
-        results = self.emulated.run(inputs.values(), setup=(), knobs=self.knobs | knobs)
-        return mismatch(self.definition, inputs, dict(zip(self.specs, results, strict=True)))
+        return mismatch(self.definition, inputs, self.results(inputs, **knobs))
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +107,47 @@ def test_prefill_in_thin_slices(kernels, lengths):
 def test_pooled_prefill(kernels):
     kernel = kernels("pooled_prefill")
     assert kernel.fault(examples.prefill_inputs(kernel.definition, [70, 0, 3])) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "lengths"),
+    [
+        ("prefill", [3, 0, 900, 0, 260, 33]),
+        ("pooled_prefill", [530]),
+        ("pooled_prefill", [0, 5, 2, 0, 700, 140, 1, 40, 9, 9, 9, 0, 0]),
+        ("pooled_prefill", [40, 70, 0, 64] * 4),
+    ],
+    ids=["two long ones", "alone", "among short ones", "none long enough"],
+)
+def test_prefill_in_two_passes(kernels, name, lengths):
+    kernel = kernels(name)
+    inputs = examples.prefill_inputs(kernel.definition, lengths)
+    examples.weak_decay(inputs)
+    assert kernel.fault(inputs) is None
+    assert kernel.emulated.launches == 2
+
+
+def test_cutting_a_sequence_does_not_round_a_state_that_hardly_changes(kernels):
+    kernel = kernels("pooled_prefill")
+    inputs = examples.prefill_inputs(kernel.definition, [640]) | {"scale": 0}
+    inputs["g"][...], inputs["beta"][...] = -1e-6, 0.01
+    expected = operators.reference(kernel.definition, inputs)["state_pool"].ravel()
+    errors = {}
+    for split_tokens in (512, 1024):
+        pool = kernel.results(inputs, split_tokens=split_tokens)["state_pool"]
+        errors[kernel.emulated.launches] = np.linalg.norm(pool - expected)
+    assert errors[2] < 1.1 * errors[1]
+
+
+@pytest.mark.parametrize("name", ["prefill", "pooled_prefill"])
+def test_a_sequence_of_nans_stays_out_of_the_one_before(kernels, name):
+    kernel = kernels(name)
+    inputs = examples.prefill_inputs(kernel.definition, [37, 20]) | {"scale": 0}
+    clean = kernel.results(inputs, thin_tokens=0)["output"].reshape(57, -1)
+    for role in "qkv":
+        inputs[role][37:] = np.nan
+    output = kernel.results(inputs, thin_tokens=0)["output"].reshape(57, -1)
+    assert (output[:37] == clean[:37]).all()
 
 
 def test_padding_after_the_only_sequence_stays_out_of_the_state(tmp_path):

@@ -30,6 +30,7 @@ TRITON = {
     "gdn_prefill": {"total_seq_len": 5, "num_seqs": 1, "len_cu_seqlens": 2},
     "gemm": {"M": 2},
     "attention": {"batch_size": 1, "seq_len": 130},
+    "causal_attention": {"batch_size": 1, "seq_len": 130},
     "fused_add_rmsnorm": TOKENS,
     "silu_mul": TOKENS,
     "rotary": TOKENS,
@@ -63,11 +64,12 @@ def test_cuda(kind, tmp_path):
     for name, text in candidate.sources.items():
         (tmp_path / name).write_text(text, encoding="utf-8")
     command = ["nvcc", "-std=c++17", "-O3", "-fatbin", "-Xptxas=-v", "-Werror=all-warnings"]
-    command += [f"-gencode=arch=compute_80,code=sm_{number}" for number in CAPABILITIES]
-    command += ["-gencode=arch=compute_90a,code=sm_90a"] if kind == "gdn_prefill" else []
     command += [f"-D{name}={value}" for name, value in candidate.defines.items()]
     command += [f"-I{Path(kernwright.__file__).parent / 'runtime/include'}", candidate.entry]
-    built = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert built.returncode == 0, built.stderr
-    assert "wgmma" not in built.stderr and "injected" not in built.stderr  # Lost overlap.
-    assert all(f"for 'sm_{number}'" in built.stderr for number in CAPABILITIES)
+    builds = [[f"-gencode=arch=compute_80,code=sm_{number}" for number in CAPABILITIES]]
+    builds += [["-gencode=arch=compute_90a,code=sm_90a"]] if kind == "gdn_prefill" else []
+    for codes in builds:
+        built = subprocess.run(command + codes, cwd=tmp_path, capture_output=True, text=True)
+        assert built.returncode == 0, built.stderr
+        assert "wgmma" not in built.stderr and "injected" not in built.stderr  # Lost overlap.
+        assert all(f"for '{code.rpartition('=')[2]}'" in built.stderr for code in codes)

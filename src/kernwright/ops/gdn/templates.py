@@ -10,7 +10,7 @@ from kernwright.problems.tensor.signature import Match
 
 KERNELS = entries.Kernels(Path(__file__).parent)
 HEAD_SIZE = 128
-STAGE_BYTES, OTHER_BYTES = 25 << 10, 1 << 10
+STAGE_BYTES, OTHER_BYTES = 25 << 10, 10 << 10
 ALWAYS = 1 << 30
 
 
@@ -27,10 +27,11 @@ def _cuda(match: Match, form: entries.Form, device: Device) -> Template:
     cuda = partial(KERNELS.cuda, match, form, function=match.operator.replace("_", "::"))
     if match.operator == "gdn_prefill":
         fitting = (device.shared_bytes_per_block - OTHER_BYTES) // STAGE_BYTES
-        preparers = tuple(count for count in (3, 4, 6, 8) if count <= fitting) or (2,)
+        preparers = tuple(count for count in (3, 4, 6, 8) if count <= fitting) or (3,)
         # Only Hopper has products that make thick slices as fast as thin ones.
-        guess = (512, 8) if device.architecture == "sm_90" else (ALWAYS, min(preparers[-1], 4))
-        return cuda({"thin_tokens": (128, 512, 2048, ALWAYS), "PREPARERS": preparers}, [guess])
+        thin, ahead = (512, 8) if device.architecture == "sm_90" else (ALWAYS, preparers[:2][-1])
+        choices = {"thin_tokens": (128, 512, 2048, ALWAYS), "PREPARERS": preparers}
+        return cuda(choices | {"split_tokens": (512, 1024, 4096, ALWAYS)}, [(thin, ahead, 512)])
     if match.operator == "gdn_decode" and match.options["key_last"]:
         return cuda({"lanes": (8, 16, 32), "threads": entries.THREADS}, [(16, 128)])
     return cuda({}, [()])

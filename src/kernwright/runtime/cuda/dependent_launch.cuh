@@ -14,6 +14,19 @@ __device__ inline void await_predecessor() {
 #endif
 }
 
+// The halves of that, for two kernels of one call whose blocks do not all depend on each other.
+__device__ inline void admit_successor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ inline void await_predecessor_only() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // One thread prefetches a range into L2, which is safe at any time. Its start and size are
 // multiples of 16 bytes.
 __device__ inline void prefetch_bulk(const void* from, unsigned bytes) {

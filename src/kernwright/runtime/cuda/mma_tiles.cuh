@@ -13,17 +13,27 @@ constexpr int kVector = 8;  // bf16 values in 16 bytes.
 constexpr int kRows = 32;
 constexpr int kPanel = 64;
 
-// 32 rows in panels of 64 columns. Each row's vectors are swizzled by the row's number, which
+// Rows in panels of 64 columns. Each row's vectors are swizzled by the row's number, which
 // spreads a column over all banks and is the layout that wgmma reads.
-template <int Panels>
+template <int Panels, int Rows = kRows>
 struct alignas(1024) Tile {
-  bf16 values[Panels * kRows * kPanel];
+  bf16 values[Panels * Rows * kPanel];
 
   __device__ static constexpr int offset(int row, int column) {
-    return (column / kPanel * kRows + row) * kPanel + (column % kPanel ^ row % 8 * kVector);
+    return (column / kPanel * Rows + row) * kPanel + (column % kPanel ^ row % 8 * kVector);
   }
   __device__ const bf16* at(int row, int column) const { return values + offset(row, column); }
   __device__ bf16* at(int row, int column) { return values + offset(row, column); }
+
+  // The same for a lane's own place below `row`, a multiple of 8. Hiding that place from the
+  // compiler keeps it from merging it with constants, which an instruction could add for free.
+  __device__ const bf16* at(int row, int column, unsigned own_row, unsigned own_column) const {
+    unsigned own = offset(own_row, column % kPanel + own_column);
+#ifdef __CUDA_ARCH__
+    asm("" : "+r"(own));
+#endif
+    return values + own + offset(row, column / kPanel * kPanel);
+  }
 };
 
 // A small matrix, padded instead of swizzled.
@@ -43,6 +53,18 @@ template <typename Matrix>
 __device__ inline const bf16* across_first(const Matrix& m, int row, int column, unsigned lane) {
   const int own_row = lane % 8 + lane / 16 * 8;
   return m.at(own_row, column + lane / 8 % 2 * kVector) + (m.at(row, 0) - m.at(0, 0));
+}
+
+template <int Panels, int Rows>
+__device__ inline const bf16* down_first(const Tile<Panels, Rows>& m, int row, int column,
+                                         unsigned lane) {
+  return m.at(row, column, lane % 16, lane / 16 * kVector);
+}
+
+template <int Panels, int Rows>
+__device__ inline const bf16* across_first(const Tile<Panels, Rows>& m, int row, int column,
+                                           unsigned lane) {
+  return m.at(row, column, lane % 8 + lane / 16 * 8, lane / 8 % 2 * kVector);
 }
 
 // 16×16 sums, as a left and a right accumulator tile.
@@ -90,23 +112,31 @@ struct Block {
 struct WarpMma {
   unsigned lane;
 
+  template <int Count>
+  __device__ static void raise_registers() {}
+  template <int Count>
+  __device__ static void lower_registers() {}
+
   // For the thread that wrote a tile, before others may multiply with it.
   __device__ static void fence_writes() {}
 
-  // c = a · bᵀ
-  __device__ void with_rows(Block (&c)[2], Fragments (&a)[8], const Tile<2>& b) const {
-    c[0] = c[1] = {};
+  // c = a · (the first rows of b)ᵀ
+  template <int Count, int Rows>
+  __device__ void with_rows(Block (&c)[Count], Fragments (&a)[8], const Tile<2, Rows>& b) const {
 #pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      c[i % 2].add_product(a[i / 2],
-                           ptx::load_matrices(across_first(b, i % 2 * 16, i / 2 * 16, lane)));
+    for (int i = 0; i < 8 * Count; ++i) {
+      const int block = i % Count, step = i / Count;
+      if (step == 0) c[block] = {};
+      c[block].add_product(a[step],
+                           ptx::load_matrices(across_first(b, block * 16, step * 16, lane)));
     }
   }
 
-  // c += a · b
-  __device__ void add_rows(Block (&c)[8], Fragments (&a)[2], const Tile<2>& b) const {
+  // c += a · (the first rows of b)
+  template <int Steps, int Rows>
+  __device__ void add_rows(Block (&c)[8], Fragments (&a)[Steps], const Tile<2, Rows>& b) const {
 #pragma unroll
-    for (int i = 0; i < 16; ++i) {
+    for (int i = 0; i < 8 * Steps; ++i) {
       c[i % 8].add_product(a[i / 8],
                            ptx::load_transposed(down_first(b, i / 8 * 16, i % 8 * 16, lane)));
     }

@@ -79,6 +79,20 @@ __device__ inline uint32_t pack(float low, float high) {
   return pair;
 }
 
+__device__ inline uint32_t pack_float16(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+__device__ inline float2 unpack_float16(uint32_t pair) {
+  float2 wide;
+  asm("{ .reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+      : "=f"(wide.x), "=f"(wide.y)
+      : "r"(pair));
+  return wide;
+}
+
 __device__ inline float exp2(float x) {
   float y;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));

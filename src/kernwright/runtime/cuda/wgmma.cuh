@@ -30,6 +30,19 @@ __device__ inline void multiply(tiles::Block (&c)[2], const ptx::Fragments& a, u
       : WARPGROUP_LEFT(a), "l"(b), "r"(int{add}));
 }
 
+// The same for 64 rows of `b`. It takes little longer, since both wait for `a` to be read.
+__device__ inline void multiply(tiles::Block (&c)[4], const ptx::Fragments& a, uint64_t b,
+                                bool add) {
+  asm volatile(
+      "{ .reg .pred add; setp.ne.b32 add, %37, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 "
+      "{%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"
+      " %16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, "
+      "{%32,%33,%34,%35}, %36, add, 1, 1, 0; }"
+      : WARPGROUP_BLOCK(c[0]), WARPGROUP_BLOCK(c[1]), WARPGROUP_BLOCK(c[2]), WARPGROUP_BLOCK(c[3])
+      : WARPGROUP_LEFT(a), "l"(b), "r"(int{add}));
+}
+
 // c (64×128) += a · (16 rows of `b`).
 __device__ inline void multiply(tiles::Block (&c)[8], const ptx::Fragments& a, uint64_t b) {
   asm volatile(
@@ -48,7 +61,7 @@ __device__ inline void multiply(tiles::Block (&c)[8], const ptx::Fragments& a, u
 template <int Count>
 __device__ inline void fence_registers(tiles::Block (&blocks)[Count]) {
 #pragma unroll
-  for (tiles::Block& block : blocks) asm volatile("" : WARPGROUP_BLOCK(block)::"memory");
+  for (int i = 0; i < Count; ++i) asm volatile("" : WARPGROUP_BLOCK(blocks[i])::"memory");
 }
 
 template <int Count>
@@ -61,12 +74,23 @@ __device__ inline void fence_registers(ptx::Fragments (&operands)[Count]) {
 struct WarpgroupMma {
   unsigned lane;
 
+  // Moves registers between a block's warpgroups. All warps of one must call the same.
+  template <int Count>
+  __device__ static void raise_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+  }
+  template <int Count>
+  __device__ static void lower_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+  }
+
   __device__ static void fence_writes() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
 
-  __device__ void with_rows(tiles::Block (&c)[2], ptx::Fragments (&a)[8],
-                            const tiles::Tile<2>& b) const {
+  template <int Count, int Rows>
+  __device__ void with_rows(tiles::Block (&c)[Count], ptx::Fragments (&a)[8],
+                            const tiles::Tile<2, Rows>& b) const {
     fence_registers(a);
     fence_registers(c);
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -78,14 +102,17 @@ struct WarpgroupMma {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
   }
 
-  __device__ void add_rows(tiles::Block (&c)[8], ptx::Fragments (&a)[2],
-                           const tiles::Tile<2>& b) const {
+  template <int Steps, int Rows>
+  __device__ void add_rows(tiles::Block (&c)[8], ptx::Fragments (&a)[Steps],
+                           const tiles::Tile<2, Rows>& b) const {
     fence_registers(a);
     fence_registers(c);
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
     const uint64_t first = matrix_descriptor(b.at(0, 0), sizeof b / 2);
-    multiply(c, a[0], first);
-    multiply(c, a[1], first + b.offset(16, 0) / tiles::kVector);
+#pragma unroll
+    for (int step = 0; step < Steps; ++step) {
+      multiply(c, a[step], first + b.offset(step * 16, 0) / tiles::kVector);
+    }
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
   }
 

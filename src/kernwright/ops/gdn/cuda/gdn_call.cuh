@@ -24,6 +24,7 @@ template <typename Form>
 struct Arguments {
   static constexpr bool kRawGates = Form::kALog != kAbsent;
   static constexpr bool kPooled = Form::kIndices != kAbsent;
+  static constexpr int kKeyStride = Form::kKeyHeads * kDim, kValueStride = Form::kValueHeads * kDim;
 
   const bf16 *q, *k, *v;
   const typename Form::Decay* decay;
@@ -96,6 +97,21 @@ struct HeadGates {
     const float log1p = tail < 0.01f ? tail * (1.0f - 0.5f * tail) : __logf(1.0f + tail);
     const float rate = ptx::exp2(static_cast<float>(a_log) * kLog2E) * kLog2E;
     return {-rate * (fmaxf(x, 0.0f) + log1p), __fdividef(1.0f, 1.0f + ptx::exp2(-beta * kLog2E))};
+  }
+};
+
+// A token's gates as they are stored: converting one would wait for its load.
+template <typename Form>
+struct StoredGates {
+  HeadGates<Form> of_head;
+  typename Form::Decay decay;
+  typename Form::Beta beta;
+
+  __device__ StoredGates(const Arguments<Form>& call, unsigned pair)
+      : of_head(call, pair % Form::kValueHeads), decay(call.decay[pair]), beta(call.beta[pair]) {}
+
+  __device__ Gates activate() const {
+    return of_head.activate(static_cast<float>(decay), static_cast<float>(beta));
   }
 };
 

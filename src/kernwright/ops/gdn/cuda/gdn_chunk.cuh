@@ -7,7 +7,7 @@
 // rows and columns of these, so the tokens themselves are never rewritten or rounded again.
 #pragma once
 
-#include "gdn_call.cuh"
+#include "gdn_schedule.cuh"
 #include "mma_tiles.cuh"
 
 namespace gdn {
@@ -16,10 +16,8 @@ using ptx::Fragments;
 using tiles::Block;
 using tiles::kVector;
 
-constexpr int kChunk = tiles::kRows;
 constexpr int kHalf = kChunk / 2;
 constexpr int kSteps = kDim / 16;
-constexpr int kBandRows = 16;             // A band is the rows of the state that one warp holds.
 constexpr float kMinLog2Decay = -160.0f;  // 2^this is zero, and sums of it keep their precision.
 
 // A lower triangle's three blocks, by the halves of the chunk that their rows and columns are in.
@@ -41,8 +39,11 @@ struct TokenFactors {
   }
 };
 
+// A chunk's keys, and below them its queries, so that one product takes in both.
+using TokenTile = tiles::Tile<2, 2 * kChunk>;
+
 struct Stage {
-  tiles::Tile<2> q, k;
+  TokenTile tokens;  // Without outputs, whole rows of values take the queries' place.
   tiles::Tile<1> v;
   tiles::Square solve[2];  // The diagonal blocks of Tᵀ.
   Operand solve_corner[kWarp];
@@ -55,53 +56,6 @@ struct Stage {
   TokenFactors write;   // e^(G[last] − G), times the key's scale
   float decay;          // e^G[last]
 };
-
-// A block's share of the work: some bands of one head's state, through one sequence.
-struct StateSlice {
-  int sequence, begin, length, head, first_row, bands;
-
-  __device__ int chunks() const { return ceil_div<int>(length, kChunk); }
-};
-
-// Rows from `present` on become zeros, and columns from `columns` on are left alone.
-template <int Stride, int Panels>
-__device__ inline void copy_tile(tiles::Tile<Panels>& tile, const bf16* source, int present,
-                                 unsigned columns, unsigned lane) {
-  constexpr int kLanes = Panels * tiles::kPanel / kVector;
-  const unsigned row = lane / kLanes, column = lane % kLanes * kVector;
-  if (column >= columns) return;
-  source += row * Stride + column;
-  present -= row;
-#pragma unroll
-  for (int down = 0; down < kChunk; down += kWarp / kLanes) {
-    bf16* target = tile.at(row + down % 8, column) + down / 8 * 8 * tiles::kPanel;
-    ptx::copy_async(target, source + down * Stride, down < present);
-  }
-}
-
-// Starts loading a chunk, and gives each lane its token's gates. Tokens past the sequence's end
-// change nothing.
-template <typename Form>
-__device__ inline Gates fetch_chunk(const Arguments<Form>& call, const StateSlice& slice, int chunk,
-                                    Stage& stage, unsigned lane) {
-  constexpr int kKeyStride = Form::kKeyHeads * kDim, kValueStride = Form::kValueHeads * kDim;
-  const int present = slice.length - chunk * kChunk, token = lane;
-  const int64_t first = slice.begin + chunk * kChunk;
-  const int64_t gate = (first + min(token, present - 1)) * Form::kValueHeads + slice.head;
-  const auto decay = call.decay[gate];
-  const auto beta = call.beta[gate];
-  const HeadGates<Form> head(call, slice.head);
-
-  const int key_head = slice.head / (Form::kValueHeads / Form::kKeyHeads);
-  const bf16* k = call.k + first * kKeyStride + key_head * kDim;
-  const bf16* q = call.q + first * kKeyStride + key_head * kDim;
-  const bf16* v = call.v + first * kValueStride + slice.head * kDim + slice.first_row;
-  copy_tile<kKeyStride>(stage.k, k, present, kDim, lane);
-  copy_tile<kKeyStride>(stage.q, q, present, kDim, lane);
-  copy_tile<kValueStride>(stage.v, v, present, slice.bands * kBandRows, lane);
-  const Gates gates = head.activate(static_cast<float>(decay), static_cast<float>(beta));
-  return token < present ? gates : Gates{0.0f, 0.0f};
-}
 
 // Forward substitution in float32 for both diagonal blocks, a column to each lane. Inverting by
 // repeated squaring on the tensor cores is faster, but diverges when keys are nearly parallel.
@@ -140,34 +94,42 @@ __device__ inline void join_halves(Stage& stage, const Block& minus_corner, unsi
 }
 
 // K Kᵀ and Q Kᵀ, and the scale of each lane's key and query.
-template <bool Normalize>
+template <bool Normalize, bool Outputs>
 struct DotProducts {
   Block kk[kBlocks], qk[kBlocks];
   float key_scale = 1.0f, query_scale = 1.0f;
 
   __device__ DotProducts(const Stage& stage, unsigned lane) {
-    const auto transposed = [](const Fragments& x) {
-      return Fragments{{x.r[0], x.r[2], x.r[1], x.r[3]}};
+    // A right operand has a left one's registers in another order. Loading beats moving them.
+    const auto left = [&](int row, int step) {
+      return ptx::load_matrices(tiles::down_first(stage.tokens, row, step * 16, lane));
+    };
+    const auto right = [&](int row, int step) {
+      return ptx::load_matrices(tiles::across_first(stage.tokens, row, step * 16, lane));
     };
     Block qq[2];
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      Fragments k[2], q[2];
+      Fragments k[2], q[2], columns[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        k[half] = ptx::load_matrices(tiles::down_first(stage.k, half * kHalf, step * 16, lane));
-        q[half] = ptx::load_matrices(tiles::down_first(stage.q, half * kHalf, step * 16, lane));
-        if constexpr (Normalize) qq[half].add_product(q[half], transposed(q[half]));
+        k[half] = left(half * kHalf, step);
+        columns[half] = right(half * kHalf, step);
+        if constexpr (Outputs) q[half] = left(kChunk + half * kHalf, step);
+        if constexpr (Outputs && Normalize) {
+          qq[half].add_product(q[half], right(kChunk + half * kHalf, step));
+        }
       }
 #pragma unroll
       for (int block = 0; block < kBlocks; ++block) {
-        kk[block].add_product(k[row_half(block)], transposed(k[column_half(block)]));
-        qk[block].add_product(q[row_half(block)], transposed(k[column_half(block)]));
+        const Fragments& keys = columns[column_half(block)];
+        kk[block].add_product(k[row_half(block)], keys);
+        if constexpr (Outputs) qk[block].add_product(q[row_half(block)], keys);
       }
     }
     if constexpr (Normalize) {
       key_scale = inverse_norm(kk[0], kk[2], lane);
-      query_scale = inverse_norm(qq[0], qq[1], lane);
+      if constexpr (Outputs) query_scale = inverse_norm(qq[0], qq[1], lane);
     }
   }
 
@@ -177,8 +139,10 @@ struct DotProducts {
   }
 };
 
-template <bool Normalize>
-__device__ inline void prepare_chunk(Stage& stage, Gates gates, float scale, unsigned lane) {
+// Calls await_tokens() when it has done all that needs only the gates.
+template <bool Normalize, bool Outputs, typename Await>
+__device__ inline void prepare_chunk(Stage& stage, Gates gates, float scale, unsigned lane,
+                                     Await await_tokens) {
   const auto of = [](float value, int token) { return __shfl_sync(kAllLanes, value, token); };
   const float sum = warp_inclusive_sum(fmaxf(gates.log2_decay, kMinLog2Decay), lane);
   float row_sums[4], row_betas[4], column_sums[8];
@@ -190,10 +154,10 @@ __device__ inline void prepare_chunk(Stage& stage, Gates gates, float scale, uns
     row_betas[m] = of(gates.beta, m * 8 + lane / 4);
   }
   const float from_start = ptx::exp2(sum), to_end = ptx::exp2(of(sum, kChunk - 1) - sum);
-  ptx::await_copies();
-  __syncwarp();
+  keep_order();
+  await_tokens();
 
-  DotProducts<Normalize> dots(stage, lane);
+  DotProducts<Normalize, Outputs> dots(stage, lane);
   float row_keys[4], row_queries[4], column_keys[8];
 #pragma unroll
   for (int n = 0; n < 8; ++n) {
@@ -202,7 +166,7 @@ __device__ inline void prepare_chunk(Stage& stage, Gates gates, float scale, uns
 #pragma unroll
   for (int m = 0; m < 4; ++m) {
     row_keys[m] = Normalize ? of(dots.key_scale, m * 8 + lane / 4) : 1.0f;
-    row_queries[m] = Normalize ? scale * of(dots.query_scale, m * 8 + lane / 4) : scale;
+    row_queries[m] = Normalize && Outputs ? scale * of(dots.query_scale, m * 8 + lane / 4) : scale;
   }
   Operand scores[kBlocks];
 #pragma unroll
@@ -224,15 +188,17 @@ __device__ inline void prepare_chunk(Stage& stage, Gates gates, float scale, uns
     scores[block] = {dots.qk[block].as_right_transposed()};
   }
   stage.recall.set(lane, from_start * dots.key_scale);
-  stage.read.set(lane, from_start * dots.query_scale * scale);
+  if constexpr (Outputs) stage.read.set(lane, from_start * dots.query_scale * scale);
   stage.write.set(lane, to_end * dots.key_scale);
   if (lane == kChunk - 1) stage.decay = from_start;
   __syncwarp();
   invert_diagonal(stage, gates.beta, lane);
   __syncwarp();
   join_halves(stage, dots.kk[kCorner], lane);
+  if constexpr (Outputs) {
 #pragma unroll
-  for (int block = 0; block < kBlocks; ++block) stage.scores[block][lane] = scores[block];
+    for (int block = 0; block < kBlocks; ++block) stage.scores[block][lane] = scores[block];
+  }
 }
 
 }  // namespace gdn

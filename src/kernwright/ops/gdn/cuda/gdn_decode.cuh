@@ -25,21 +25,6 @@ __device__ inline int64_t matrix_of(const Arguments<Form>& call, unsigned pair) 
   return slot * Form::kValueHeads + pair % Form::kValueHeads;
 }
 
-// A token's gates as they are stored: converting one would wait for its load.
-template <typename Form>
-struct StoredGates {
-  HeadGates<Form> of_head;
-  typename Form::Decay decay;
-  typename Form::Beta beta;
-
-  __device__ StoredGates(const Arguments<Form>& call, unsigned pair)
-      : of_head(call, pair % Form::kValueHeads), decay(call.decay[pair]), beta(call.beta[pair]) {}
-
-  __device__ Gates activate() const {
-    return of_head.activate(static_cast<float>(decay), static_cast<float>(beta));
-  }
-};
-
 // The rule, in terms of sums over the old state and the raw q and k. The output is
 // α S q + (k · q) u, so its sums need not wait for the new state.
 template <typename Form>

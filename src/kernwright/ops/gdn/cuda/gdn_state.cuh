@@ -30,11 +30,46 @@ __device__ inline void add_triangular_product(Block (&sums)[2], const Fragments 
   }
 }
 
+// What turns S Kᵀ into U. They are loaded while that product runs.
+struct UpdateTerms {
+  Fragments values[2], inverse[kBlocks];
+  float4 recall[2], write[2];
+
+  template <typename Tile>
+  __device__ UpdateTerms(const Stage& stage, const Tile& v, int row, int column, unsigned lane) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      values[half] = ptx::load_transposed(tiles::down_first(v, row + half * kHalf, column, lane));
+      recall[half] = stage.recall.of_half[half][lane % 4];
+      write[half] = stage.write.of_half[half][lane % 4];
+      inverse[2 * half] = ptx::load_transposed(tiles::down_first(stage.solve[half], 0, 0, lane));
+    }
+    inverse[kCorner] = Operand{stage.solve_corner[lane]}.fragments;
+  }
+
+  __device__ void solve(Block* recalled, Block (&u)[2]) const {
+    Fragments errors[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      recalled[half].scale_columns(recall[half]);
+      subtract_from(values[half], recalled[half]);
+      errors[half] = recalled[half].as_left();
+    }
+    add_triangular_product(u, errors, inverse);
+  }
+
+  __device__ Fragments written(const Block (&u)[2], int half) const {
+    Block scaled = u[half];
+    scaled.scale_columns(write[half]);
+    return scaled.as_left();
+  }
+};
+
 // Where a lane writes the output of its first token in a chunk.
 template <int Stride>
 struct OutputCursor {
   bf16* at;
-  int remaining;  // Tokens from that one to the sequence's end.
+  int remaining;  // Tokens from that one to the slice's end.
 
   __device__ void write_chunk(const Block (&transposed)[2]) {
 #pragma unroll
@@ -85,12 +120,9 @@ struct Band {
     }
   }
 
-  // Takes in a chunk. `column` is where this band's rows lie in stage.v. The large products may
-  // run in the background, and they slow down other reads of shared memory, so those come early.
-  template <typename Mma, int Stride>
-  __device__ void advance(const Mma& mma, const Stage& stage, int column,
-                          OutputCursor<Stride>& cursor) {
-    const unsigned lane = mma.lane;
+  // Decays the state, and starts the old one's product with a chunk's keys, or its queries too.
+  template <typename Mma, int Count>
+  __device__ void start_reading(const Mma& mma, const Stage& stage, Block (&products)[Count]) {
     const float decay = stage.decay;
     Fragments state[kSteps];
 #pragma unroll
@@ -98,45 +130,40 @@ struct Band {
       state[step] = blocks[step].as_left();
       blocks[step].scale_columns({decay, decay, decay, decay});
     }
-    Block errors[2], output[2];
-    mma.with_rows(errors, state, stage.k);
-    mma.with_rows(output, state, stage.q);
+    mma.with_rows(products, state, stage.tokens);
+  }
 
-    Fragments values[2];
-    float4 recall[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      values[half] = ptx::load_transposed(tiles::down_first(stage.v, half * kHalf, column, lane));
-      recall[half] = stage.recall.of_half[half][lane % 4];
-    }
-    const Fragments solve[kBlocks] = {
-        ptx::load_transposed(tiles::down_first(stage.solve[0], 0, 0, lane)),
-        Operand{stage.solve_corner[lane]}.fragments,
-        ptx::load_transposed(tiles::down_first(stage.solve[1], 0, 0, lane))};
-    mma.template finish<1>(errors);
-    Fragments operands[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      errors[half].scale_columns(recall[half]);
-      subtract_from(values[half], errors[half]);
-      operands[half] = errors[half].as_left();
-    }
-    const float4 write[2] = {stage.write.of_half[0][lane % 4], stage.write.of_half[1][lane % 4]};
+  // Takes in a chunk with no outputs. `row` is this band's first.
+  template <typename Mma>
+  __device__ void advance(const Mma& mma, const Stage& stage, int row) {
+    Block products[2], u[2];
+    start_reading(mma, stage, products);
+    const UpdateTerms terms(stage, stage.tokens, kChunk, row, mma.lane);
+    mma.template finish<0>(products);
+    terms.solve(products, u);
+    Fragments written[2] = {terms.written(u, 0), terms.written(u, 1)};
+    mma.add_rows(blocks, written, stage.tokens);
+    mma.template finish<0>(blocks);
+  }
+
+  // Takes in a chunk. `column` is where this band's rows lie in stage.v. The large products may
+  // run in the background, and they slow down other reads of shared memory, so those come early.
+  template <typename Mma, int Stride>
+  __device__ void advance(const Mma& mma, const Stage& stage, int column,
+                          OutputCursor<Stride>& cursor) {
+    const unsigned lane = mma.lane;
+    Block products[4], u[2];
+    start_reading(mma, stage, products);
+    const UpdateTerms terms(stage, stage.v, 0, column, lane);
+    mma.template finish<0>(products);
     const float4 read[2] = {stage.read.of_half[0][lane % 4], stage.read.of_half[1][lane % 4]};
     const Operand scores[kBlocks] = {stage.scores[0][lane], stage.scores[1][lane],
                                      stage.scores[2][lane]};
-    Block u[2];
-    add_triangular_product(u, operands, solve);
-
-    Fragments written[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      operands[half] = u[half].as_left();
-      u[half].scale_columns(write[half]);
-      written[half] = u[half].as_left();
-    }
-    mma.add_rows(blocks, written, stage.k);
-    mma.template finish<1>(output);
+    terms.solve(products, u);
+    Block output[2] = {products[2], products[3]};
+    const Fragments operands[2] = {u[0].as_left(), u[1].as_left()};
+    Fragments written[2] = {terms.written(u, 0), terms.written(u, 1)};
+    mma.add_rows(blocks, written, stage.tokens);
     output[0].scale_columns(read[0]);
     output[1].scale_columns(read[1]);
     add_triangular_product(output, operands,
