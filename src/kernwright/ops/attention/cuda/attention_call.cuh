@@ -105,8 +105,9 @@ AttentionCall read_call(kw_context* ctx, ptx::bf16* output) {
   if constexpr (Form::kCausal) {
     call.first_query_keys = 1 + (Form::kFromEnd ? call.k.tokens - call.q.tokens : 0);
     const int64_t key_heads = kSectionBytes / (2 * sizeof(ptx::bf16) * Form::kSize) / call.k.tokens;
-    const int64_t heads = std::max<int64_t>(key_heads, 1) * (call.q.heads / call.k.heads);
-    call.section_heads = int(std::min<int64_t>(heads, call.q.batch * call.q.heads));
+    const int64_t most = std::max<int64_t>(key_heads, 1) * (call.q.heads / call.k.heads);
+    const int heads = call.q.batch * call.q.heads;
+    call.section_heads = int(ceil_div(heads, ceil_div(heads, most)));
   }
   return call;
 }
