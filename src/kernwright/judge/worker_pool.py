@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path
 from weakref import WeakSet
 
@@ -126,7 +127,7 @@ class WorkerPool:
 
     def oracle_jobs(self) -> list[Callable[[], object]]:
         cases = filter(None, map(self.keeps_on_device, self.problem.cases(acceptance=True)))
-        return [functools.partial(self.oracle_library, case) for case in cases][:1]
+        return [functools.partial(self.oracle_library, case) for case in islice(cases, 1)]
 
     def group_size(self, candidate: Candidate, most: int) -> int:
         """How many kernels may share this one's process for a check. 1 means none but itself."""
