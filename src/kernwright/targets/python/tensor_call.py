@@ -221,7 +221,7 @@ class NativeCall:
         return int(block.data_ptr() + -block.data_ptr() % SCRATCH_ALIGNMENT)
 
     def _release_scratch(self) -> None:
-        if any(block.device != self._place for block in self._scratch.blocks):
+        if any(block.device.type != self._place.type for block in self._scratch.blocks):
             torch.cuda.synchronize(self._place)  # The GPU may still be using the host's memory.
         self._scratch.blocks.clear()
 
