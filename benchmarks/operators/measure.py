@@ -2,6 +2,7 @@
 
 import math
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -193,6 +194,7 @@ def _capture(prepare: Callable[[], peers.Call]) -> Graph | str:
     try:
         return Graph(prepare())
     except Exception as error:
+        traceback.print_exception(error)
         return f"{type(error).__name__}: {error}"[:300]
 
 

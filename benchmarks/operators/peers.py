@@ -102,5 +102,6 @@ def copy_of(moved_bytes: int) -> Call:
 
     It negates on the way: in a graph, a plain copy goes to the copy engine, which is slower.
     """
-    source = torch.rand(max(moved_bytes // 8, 1), device="cuda")
+    # A side that failed while it was captured leaves the device's generator unusable.
+    source = torch.rand(max(moved_bytes // 8, 1)).cuda()
     return partial(torch.neg, source, out=torch.empty_like(source))

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,10 +26,12 @@ class Graph:
         self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.stream(_capture_stream()):
             call()  # Libraries take a workspace for each stream.
+            gc.disable()  # Unloading a compiler's leftovers would end the capture.
             self._graph.capture_begin()
             try:
                 result = call()
             finally:
+                gc.enable()
                 self._graph.capture_end()
         torch.cuda.synchronize()
         self.outputs = result
