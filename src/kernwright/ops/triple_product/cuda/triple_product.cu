@@ -1,5 +1,7 @@
 // R·A·P on fixed patterns. The knobs are those of two_products.h and spgemm_reuse.cu.
 #include "spgemm_gather.cuh"
+#include "spgemm_permute_plan.cuh"
+#include "spgemm_row_groups.cuh"
 #include "spgemm_scatter.cuh"
 #include "two_products.h"
 
