@@ -25,8 +25,9 @@ MERGE_THREADS, MERGE_ENTRIES, MERGE_PRODUCTS = 128, 9, 1024
 WARP_ROWS, WARP_OVERHEAD_BYTES = 4, 640
 BLOCK_OVERHEAD_BYTES = 1792
 MAX_UNCOUNTED = 2**27
-NARROW_COLUMNS = 2**16
 
+NARROW_COLUMNS = 2**16
+"""Up to here, the planned product's bitmaps are cheap."""
 LARGE_PRODUCTS = 2**25
 """From here on, the binned product's launches are paid for."""
 RESIDENT = (2, 3, 4, 5, 6, 8)
@@ -100,7 +101,7 @@ def _general_options(f: ProductFeatures, prefetch: int) -> list[_Option]:
 def _binned(f: ProductFeatures) -> _Option:
     guess = {
         "threads": 512 if f.row_products.p90 > 512 else 256,
-        "long_threads": 512 if f.b.cols <= NARROW_COLUMNS else 1024,
+        "long_threads": max(_block_threads(f), 256),
         "word_products": 4,
         "lane_products": 32,
         "mask_kb": 164,
@@ -112,8 +113,11 @@ def _binned(f: ProductFeatures) -> _Option:
         "lane_products": (16, 32, 64),
         "mask_kb": (132, 164, 196),
     }
-    estimate_us = 130 + 3e-6 * f.products + 1.2e-5 * f.nnz + 6e-5 * f.a.rows
-    return _Option(estimate_us, tunable(binned_candidate(), choices, [guess]))
+    if f.collision_rate < 2 or f.row_products.mean < 64:
+        work_us = 1.45e-5 * f.products + 2e-5 * f.a.rows  # As tiles.
+    else:
+        work_us = 3e-6 * f.products + 1.2e-5 * f.nnz + 6e-5 * f.a.rows
+    return _Option(130 + work_us, tunable(binned_candidate(), choices, [guess]))
 
 
 def _suits_one_launch(f: ProductFeatures) -> bool:
@@ -124,13 +128,16 @@ def _suits_one_launch(f: ProductFeatures) -> bool:
     return f.nnz <= room <= 2.4 * f.products
 
 
-def _planned(f: ProductFeatures, prefetch: int) -> _Option:
+def _block_threads(f: ProductFeatures) -> int:
     if f.row_length.max > 30_000:
-        threads = 1024
-    elif f.row_length.max > 12_000 or f.row_products.max > f.products / 400:
-        threads = 512
-    else:
-        threads = 256 if f.row_products.max > 128 * TILE_PRODUCTS else 128
+        return 1024
+    if f.row_length.max > 12_000 or f.row_products.max > f.products / 400:
+        return 512
+    return 256 if f.row_products.max > 128 * TILE_PRODUCTS else 128
+
+
+def _planned(f: ProductFeatures, prefetch: int) -> _Option:
+    threads = _block_threads(f)
     method = Method.SINGLE_PASS if f.products <= MAX_UNCOUNTED else Method.TWO_PASSES
     candidate = one_shot_candidate("spgemm_planned", prefetch=prefetch, shared_kb=ALL_SHARED_KB)
     methods = (int(Method.TWO_PASSES), int(Method.SINGLE_PASS))
@@ -184,7 +191,7 @@ def _merges(f: ProductFeatures, device: Device, value_bytes: int, prefetch: int)
         prefetch=prefetch,
     )
     template = tunable(candidate, {"resident": choices}, [{"resident": choices[-1]}])
-    steps = f.a.rows * f.row_length.p90 * max(entries, 5)
+    steps = f.a.rows * f.row_length.p90 * max(f.a.row_length.p99, 5)
     if f.products > LARGE_PRODUCTS and f.collision_rate < 1.1:  # Its loads miss that cache.
         steps *= 1.8
     return _Option(12 + 0.4 * f.row_length.max + 2.1e-6 * steps, template)

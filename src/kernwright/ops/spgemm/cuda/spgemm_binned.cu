@@ -67,6 +67,7 @@ class BinnedProduct {
     if (bin_rows(ctx)) return 1;
     choice_ = choose_methods(job_, mail_->tally, plan_.tile_products, word_products_);
     masks_.prepare(ctx, job_.b, choice_.masks, lists_, mail_->tally, tally_);
+    choose_huge_rows(ctx);
     job_.counted = false;
     run_bins(ctx);
     job_.by_rows = false;
@@ -94,7 +95,8 @@ class BinnedProduct {
            tally_, labels_);
     launch(ctx, list_rows, ceil_div(rows_, kListThreads), kListThreads, 0, job_, tally_, labels_,
            list_);
-    launch(ctx, sample_bins, kSampleBlocks, kBinThreads, 0, job_, tally_, list_, mail_);
+    launch(ctx, sample_bins, kSampleBlocks, kBinThreads, kSampleSharedBytes, job_, tally_, list_,
+           mail_);
     if (await(ctx, mail_->sampled)) return 1;
     BinnedRow* next = list_;
     for (int bin = kFirstPlainBin; bin < kBins; next += lists_[bin++].count) {
@@ -109,7 +111,8 @@ class BinnedProduct {
     Launches launches(ctx);
     const RowList& spilled = masks_.spilled();
     run_huge(ctx, launches);
-    run_long_rows(launches, lists_[kLongBin], long_threads_);
+    if (!huge_.list.count) run_long_rows(launches, lists_[kHugeBin], long_threads_);
+    if (huge_.list.count < longest_rows()) run_long_rows(launches, lists_[kLongBin], long_threads_);
     if (job_.counted) {
       run_long_rows(launches, {spilled.rows, mail_->tally.spilled_rows}, kSpillThreads);
     }
@@ -130,22 +133,29 @@ class BinnedProduct {
     run_long_rows(later, {spilled.rows, blocks}, kSpillThreads, &tally_->spilled_rows);
   }
 
-  void run_huge(kw_context* ctx, Launches& launches) {
-    huge_.list = lists_[kHugeBin];
+  // The long bin's and the huge bin's, which follow each other in the list.
+  int longest_rows() const { return lists_[kLongBin].count + lists_[kHugeBin].count; }
+
+  // Many huge rows fill the device with a block each. A few take the long rows with them.
+  void choose_huge_rows(kw_context* ctx) {
     huge_.words = ceil_div(job_.b.cols, kWordBits);
+    const int most = std::min<int64_t>(kMostHugeRowsPerProcessor * ctx->processors,
+                                       (int64_t{job_.a.nnz} + job_.b.nnz) / huge_.words);
+    const RowList& huge = lists_[kHugeBin];
+    huge_.list = longest_rows() > most ? huge : RowList{lists_[kLongBin].rows, longest_rows()};
+    if (huge.count == 0 || huge.count > most) huge_.list.count = 0;
+  }
+
+  void run_huge(kw_context* ctx, Launches& launches) {
     const int rows = huge_.list.count;
-    const int64_t words = int64_t{rows} * huge_.words;
-    if (rows == 0 || rows > kMostHugeRowsPerProcessor * ctx->processors ||
-        words > int64_t{job_.a.nnz} + job_.b.nnz) {
-      return run_long_rows(launches, huge_.list, long_threads_);
-    }
+    if (!rows) return;
     huge_.blocks = std::max(kHugeBlocksPerProcessor * ctx->processors / rows, 1);
     const int blocks = rows * huge_.blocks;
     if (job_.counted) {
       launch(ctx, clear_huge, blocks, kHugeThreads, 0, job_, huge_);
       launches.add(add_huge, blocks, kHugeThreads, kHugeSharedBytes, job_, huge_);
     } else {
-      huge_.bitmaps = zeroed_scratch<uint2>(ctx, words);
+      huge_.bitmaps = zeroed_scratch<uint2>(ctx, int64_t{rows} * huge_.words);
       launch(ctx, mark_huge, blocks, kHugeThreads, kHugeSharedBytes, job_, huge_);
       launches.add(rank_huge, rows, kMaxBlockThreads, 0, job_, huge_);
     }

@@ -13,7 +13,7 @@ struct BinChoice {
 // Whether products so outnumber words that masks are faster than tiles. A row's fixed cost counts
 // as kRowProducts.
 inline bool suits_masks(const BinTally& tally, int bin, int word_products) {
-  constexpr int kRowProducts = 24, kMostTooLarge = 1;
+  constexpr int kRowProducts = 48, kMostTooLarge = 1;
   const BinSample& sample = tally.samples[bin];
   const int too_large = std::min(tally.rows[bin], kSampledRows) - sample.rows;
   return sample.rows > 0 && too_large <= kMostTooLarge &&

@@ -13,28 +13,34 @@ template <int kEntries>
 struct Merge {
   int begins[kEntries], ends[kEntries];
   kw_value scales[kEntries];
+  int used;  // The most entries in any of the warp's rows.
 
-  // Calls emit(column, value) in the order of the columns.
-  template <bool kValues, typename Emit>
+  // Calls emit(column, value) in the order of the columns. A warp of short rows takes a version
+  // with fewer heads.
+  template <bool kValues, int kUsed = kEntries, typename Emit>
   __device__ void run(const kw_csr& b, Emit emit) const {
+    if constexpr (kUsed > 3) {
+      constexpr int kFewer = kUsed > 5 ? kUsed - 2 : kUsed - 1;
+      if (used <= kFewer) return run<kValues, kFewer>(b, emit);
+    }
     // threadIdx.y is zero, which the compiler cannot know.
     const kw_index* columns = offset_in_registers(b.columns, threadIdx.y);
     const kw_value* values = offset_in_registers(b.values, threadIdx.y);
-    int positions[kEntries], heads[kEntries];
+    int positions[kUsed], heads[kUsed];
 #pragma unroll
-    for (int j = 0; j < kEntries; ++j) {
+    for (int j = 0; j < kUsed; ++j) {
       positions[j] = begins[j];
       heads[j] = begins[j] < ends[j] ? __ldg(columns + begins[j]) : INT_MAX;
     }
     for (;;) {
       int column = heads[0];
 #pragma unroll
-      for (int j = 1; j < kEntries; ++j) column = min(column, heads[j]);
+      for (int j = 1; j < kUsed; ++j) column = min(column, heads[j]);
       if (column == INT_MAX) return;
-      kw_value factors[kEntries];
-      bool hits[kEntries];
+      kw_value factors[kUsed];
+      bool hits[kUsed];
 #pragma unroll
-      for (int j = 0; j < kEntries; ++j) {
+      for (int j = 0; j < kUsed; ++j) {
         hits[j] = heads[j] == column;
         if (kValues) factors[j] = hits[j] ? __ldg(values + positions[j]) : 0;
         if (hits[j]) ++positions[j], heads[j] = INT_MAX;
@@ -42,7 +48,7 @@ struct Merge {
       }
       kw_value sum = 0;
 #pragma unroll
-      for (int j = 0; j < kEntries; ++j) {
+      for (int j = 0; j < kUsed; ++j) {
         if (kValues && hits[j]) sum += factors[j] * scales[j];
       }
       emit(column, sum);
@@ -59,6 +65,7 @@ __global__ void __launch_bounds__(kMergeThreads, kEntries <= 7 ? 8 : 6)
   const int first = __ldg(job.a.offsets + row);
   const int entries = has_row ? __ldg(job.a.offsets + row + 1) - first : 0;
   Merge<kEntries> merge = {};
+  merge.used = __reduce_max_sync(kAllLanes, entries);
   bool too_large = entries > kEntries;
   if (entries > 0) {
 #pragma unroll

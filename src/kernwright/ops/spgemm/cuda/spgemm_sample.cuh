@@ -2,6 +2,7 @@
 #pragma once
 
 #include "spgemm_bins.cuh"
+#include "spgemm_walk.cuh"
 
 namespace spgemm {
 
@@ -9,52 +10,53 @@ constexpr int kSampledRows = 32;
 constexpr int kSampleBlocks = (kLongBin - kFirstPlainBin) * kSampledRows;
 constexpr int kMostMaskWords = 512, kMostMaskEntries = 1023;  // In a row of C.
 
+constexpr int kSampleChunk = kTileEntries * kBinThreads;
+constexpr int kSampleSharedBytes = 2 * (kSampleChunk + kWarp) * sizeof(int);
+
 // Counts the products of one row, and the words of 32 columns that they reach. A row that is
 // too large for the mask method is left out.
 __device__ inline void sample_row(const Job& job, const BinnedRow& row, BinSample& sample) {
-  constexpr int kSlots = 4 * kMostMaskWords, kMostProbes = 6, kLanes = 16, kInFlight = 4;
-  __shared__ int tags[kSlots];
+  constexpr int kSlots = 4 * kMostMaskWords;  // Never full: a thread stops at the limit.
+  __shared__ int tags[kSlots], words;
   __shared__ unsigned masks[kSlots];
   for (int i = thread_id(); i < kSlots; i += kBinThreads) tags[i] = -1, masks[i] = 0;
-  __syncthreads();
-  unsigned sums[3] = {}, &products = sums[0], &words = sums[1], &size = sums[2];
+  if (thread_id() == 0) words = 0;
+  unsigned products = 0, size = 0;
   bool full = false;
   const auto insert = [&](int column) {
     const int word = column / kWordBits;
     unsigned slot = scramble(word) >> (kWordBits - log2_of(kSlots));
-    for (int probe = 1; probe <= kMostProbes; slot = (slot + probe++) % kSlots) {
-      const int tag = atomicCAS(tags + slot, -1, word);
-      if (tag != -1 && tag != word) continue;
-      const unsigned bit = 1u << column % kWordBits;
-      words += tag == -1;
-      size += !(atomicOr(masks + slot, bit) & bit);
-      ++products;
-      return;
+    int tag;
+    while (tag = atomicCAS(tags + slot, -1, word), tag != -1 && tag != word) {
+      slot = (slot + 1) % kSlots;
     }
-    full = true;
+    const unsigned bit = 1u << column % kWordBits;
+    size += !(atomicOr(masks + slot, bit) & bit);
+    full = tag == -1 && atomicAdd(&words, 1) >= kMostMaskWords;
   };
-  for (int i = Group<kLanes>::in_block(); i < row.entries && !full; i += kBinThreads / kLanes) {
-    const kw_index* offsets = job.b.offsets + __ldg(job.a.columns + row.first_entry + i);
-    const unsigned end = __ldg(offsets + 1);
-    for (unsigned at = __ldg(offsets) + Group<kLanes>::lane(); at < end && !full;) {
-      int columns[kInFlight];
+  SharedArena arena{kSampleSharedBytes};
+  StagedEntries<false> stage(arena, kSampleChunk);
+  for (int first = 0; first < row.entries; first += kSampleChunk) {
+    stage.load(job, row.first_entry + first, min(kSampleChunk, row.entries - first));
+    products += stage.products;
+    walk(stage, [&](const Batch& batch) {
+      if (__any_sync(kAllLanes, full)) return;
+      int columns[kBatch];
 #pragma unroll
-      for (int& column : columns) column = at < end ? __ldg(job.b.columns + at) : -1, at += kLanes;
+      for (int j = 0; j < kBatch; ++j) columns[j] = __ldg(job.b.columns + batch.positions[j]);
 #pragma unroll
       for (int column : columns) {
-        if (column >= 0 && !full) insert(column);
+        if (!full) insert(column);
       }
-    }
+    });
   }
-  Scan scans[3];
-  block_scan(sums, scans);
-  if (__syncthreads_or(full) || thread_id() != 0) return;
-  if (scans[1].total > kMostMaskWords || scans[2].total > kMostMaskEntries) return;
+  size = block_scan(size).total;
+  if (thread_id() != 0 || words > kMostMaskWords || size > kMostMaskEntries) return;
   atomicAdd(&sample.rows, 1);
-  atomicAdd(&sample.products, scans[0].total);
-  atomicAdd(&sample.words, scans[1].total);
-  atomicMax(&sample.most_words, scans[1].total);
-  atomicMax(&sample.longest, scans[2].total);
+  atomicAdd(&sample.products, products);
+  atomicAdd(&sample.words, words);
+  atomicMax(&sample.most_words, words);
+  atomicMax(&sample.longest, size);
 }
 
 // The last block to finish sends the tally.
