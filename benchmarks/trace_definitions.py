@@ -4,8 +4,8 @@
 
 Each definition is copied to a scratch dataset and gets one small generated workload, on which its
 reference meets a winner's checks, the smallest definition first. With `--kernel template`, its
-first template does instead. Nothing is timed in earnest, so the jobs share the device. The same
-command resumes.
+first template does instead. A trial needs less memory: it has no hard inputs and no second plan.
+Nothing is timed in earnest, so the jobs share the device. The same command resumes.
 """
 
 import argparse
@@ -62,13 +62,14 @@ def write_dataset(definition: Definition, tokens: int, folder: Path) -> Dataset:
 def judged(dataset: Dataset, name: str, options: argparse.Namespace) -> dict:
     settings = Settings().with_options({"device": options.device, **CORRECTNESS_ONLY})
     problem, target = tensor_problem(dataset, name), settings.open_target()
+    problem.baselines = lambda device: []  # One would only be the reference again, in more memory.
     kernel = problem.starter(target.device)
     if options.kernel == "template":
         if not (templates := problem.templates(target.device)):
             raise InputError(f"It has no template for {target.device.kind}.")
         kernel = templates[0].instantiate(templates[0].guesses[0])
     with Judge(problem, target, settings.judge) as judge:
-        verdict = judge.judge(kernel, Effort.FINAL)
+        verdict = judge.judge(kernel, Effort(options.effort))
     facts = {"message": verdict.message, "notes": verdict.notes, "device": target.device.name}
     return {"outcome": verdict.status.value, **facts}
 
@@ -76,14 +77,15 @@ def judged(dataset: Dataset, name: str, options: argparse.Namespace) -> dict:
 def attempt(definition: dict, options: argparse.Namespace) -> dict:
     started, name = time.monotonic(), definition["name"]
     with tempfile.TemporaryDirectory() as locks, tempfile.TemporaryDirectory() as scratch:
-        os.environ |= {"KERNWRIGHT_LOCK_DIR": locks, "KERNWRIGHT_COMPILED_BASELINE": "0"}
+        os.environ["KERNWRIGHT_LOCK_DIR"] = locks
         try:
             dataset = write_dataset(Definition(**definition), options.tokens, Path(scratch))
             found = judged(dataset, name, options)
         except KernwrightError as error:
             found = {"outcome": "refused", "message": str(error)}
     seconds = round(time.monotonic() - started, 1)
-    return {"definition": name, "kernel": options.kernel, "seconds": seconds, **found}
+    how = {"kernel": options.kernel, "effort": options.effort}
+    return {"definition": name, "seconds": seconds, **how, **found}
 
 
 def judge_all(definitions: list[Definition], options: argparse.Namespace) -> dict[str, dict]:
@@ -124,6 +126,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--out", type=Path, required=True, help="one JSON line for each result")
     parser.add_argument("--kernel", default="reference", choices=("reference", "template"))
+    parser.add_argument("--effort", default="final", choices=("final", "trial"))
     parser.add_argument("--device", default="auto", choices=("auto", "cuda", "cpu"))
     parser.add_argument("--tokens", type=int, default=4, help="the size of the workload")
     parser.add_argument("--jobs", type=int, default=1)

@@ -57,7 +57,7 @@ def _set_limits(inputs: Arrays, top_k: object, top_p: object) -> None:
 
 def _peaked(probs: Array, rng: Rng) -> None:
     for row in rows_of(probs):
-        weights = np.full(len(row), (1 - LIKELY_TOKENS.sum()) / len(row))
+        weights = rng.uniform(0.5, 1.5, len(row)) * (1 - LIKELY_TOKENS.sum()) / len(row)
         likely = LIKELY_TOKENS[: len(row)]
         weights[rng.choice(len(row), len(likely), replace=False)] = likely
         row[...] = weights / weights.sum()
