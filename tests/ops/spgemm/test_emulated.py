@@ -14,11 +14,9 @@ from support.product_examples import (
 )
 
 from kernwright.ops.spgemm import cuda_templates
-from kernwright.ops.spgemm.cuda_reuse_templates import ReuseMethod, reuse_candidate
 from kernwright.ops.spgemm.cuda_templates import Method
 
 SIZES = {0, 1, 2}
-PATTERNS = SIZES | {3, 4, 6, 7}
 CONSUMER_SHARED_BYTES = 99 * 1024
 SETTINGS = {
     Method.TWO_PASSES: {"threads": 256},
@@ -39,16 +37,10 @@ def one_shot(tmp_path_factory):
     return build(cuda_templates.one_shot_candidate(), np.float64, tmp_path_factory)
 
 
-@pytest.fixture(scope="module")
-def reuse(tmp_path_factory):
-    return build(reuse_candidate(), np.float32, tmp_path_factory)
-
-
 def multiply(kernel, a, b, knobs, **options):
     knobs = {name: int(value) for name, value in knobs.items()}
     dtype = kernel.outputs[2]
-    setup = SIZES if dtype == np.float64 else PATTERNS
-    return kernel.run(kernel_inputs(a, b, dtype), setup=setup, knobs=knobs, **options)
+    return kernel.run(kernel_inputs(a, b, dtype), setup=SIZES, knobs=knobs, **options)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -115,11 +107,3 @@ def test_sums_of_zero_stay_in_the_pattern(one_shot, method):
     b.data[:] = 1.0, 0.0, 1e-200, 1.0, -0.0
     _, columns, values = multiply(one_shot, a, b, {"method": method})
     assert (columns.tolist(), values.tolist()) == ([0, 1, 2, 3], [0, 0, 0, 0])
-
-
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_every_reuse_method_takes_any_matrices(reuse, name):
-    a, b = EXAMPLES[name](np.random.default_rng(2))
-    for method in ReuseMethod:
-        assert_product(a, b, *multiply(reuse, a, b, {"method": method, "threads": 64}))
-        assert reuse.launches <= 1

@@ -1,34 +1,43 @@
 // C = A·B where only the values change. Set-up runs the one-shot product for C's pattern, and
 // records where each product lands.
 //
-// Knobs: `method` is a Method.
+// Knobs: `method` is a Method. `row_groups` first tries the kernel for matrices of dense blocks.
 #include "spgemm_gather.cuh"
+#include "spgemm_permute_plan.cuh"
+#include "spgemm_row_groups.cuh"
 #include "spgemm_scatter.cuh"
 
 namespace {
 
 using namespace spgemm;
 
-enum Method { kGather, kScatter, kSearch };
+enum Method { kGather, kScatter, kSearch, kPermute, kRowGroups };
 
 struct ReuseState {
   Method method;
   int entries = 0;
   Gather gather;
   Scatter scatter;
+  permute::Permute permute;
+  RowGroups row_groups;
 
   // `workspace` has room for an unsigned for each entry of C, and one more.
   void record(kw_context* ctx, const ProductPattern& pattern, unsigned* workspace) {
-    method = Method(knob_within(ctx, "method", kGather, kGather, kSearch));
+    method = Method(knob_within(ctx, "method", kGather, kGather, kPermute));
     if (pattern.products > kMaxNumbered) {
       method = kSearch;
+    } else if (kw_knob(ctx, "row_groups", 0) && row_groups.set_up(ctx, pattern)) {
+      method = kRowGroups;
     }
     if (method == kGather) gather.set_up(ctx, pattern, workspace);
+    if (method == kPermute) permute.set_up(ctx, pattern, workspace);
     if (method == kScatter || method == kSearch) scatter.set_up(ctx, pattern, method == kScatter);
   }
 
   void run(kw_context* ctx, kw_value* values) {
     if (method == kGather) return gather.run(ctx, values);
+    if (method == kPermute) return permute.run(ctx, values);
+    if (method == kRowGroups) return row_groups.run(ctx, values);
     scatter.run(ctx, values);
   }
 };

@@ -203,8 +203,9 @@ struct RecordGroupPlace {
 
 class RowGroups {
  public:
-  // False if the matrices have no such structure.
+  // False if the matrices have no such structure, or B's rows would leave most lanes idle.
   bool set_up(kw_context* ctx, const ProductPattern& pattern) {
+    if (pattern.products < int64_t{kWarp / 2} * pattern.a.nnz) return false;
     group_ = has_groups(ctx, pattern, 3) ? 3 : has_groups(ctx, pattern, 2) ? 2 : 0;
     if (group_ == 0) return false;
     pattern_ = pattern;
@@ -224,8 +225,8 @@ class RowGroups {
   }
 
  private:
-  static constexpr int kLeastRoom = 128, kMostRoom = 1024, kSharedPercent = 85;
-  static constexpr double kRoomOverMean = 1.5;
+  static constexpr int kLeastRoom = 128, kMostRoom = 1024, kSharedPercent = 100;
+  static constexpr double kRoomOverMean = 1.75;
 
   static bool has_groups(kw_context* ctx, const ProductPattern& pattern, int group) {
     if (pattern.a.rows % group || pattern.b.rows % group || pattern.a.nnz % (group * group))
