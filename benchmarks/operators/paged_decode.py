@@ -35,6 +35,14 @@ from kernwright.trace.format import Definition
 
 LONG_CONTEXT = 2048
 """The mean length from which a batch counts as long."""
+PEER_SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
+    "paged_decode": {
+        "flashinfer_tensor_cores": {"use_tensor_cores": True},
+        "flashinfer_cuda_cores": {"use_tensor_cores": False},
+    },
+    "mla_decode": {"flashinfer_fa2": {"backend": "fa2"}, "flashinfer_auto": {}},
+}
+"""FlashInfer's time on a batch is the least of those that were right."""
 
 
 class DecodeBatch(NamedTuple):
@@ -117,8 +125,9 @@ class DecodeComparison:
         ((solution, _),) = baselines(starter)
         if with_peer and not missing_packages(solution):
             peer = _functions(solution.files["main.py"])
-            planned = peer[PLANNER](*self._inputs)
-            calls["flashinfer"] = partial(peer[starter.kind], *self._inputs, **planned)
+            for name, options in PEER_SETTINGS[starter.kind].items():
+                planned = peer[PLANNER](*self._inputs, **options)
+                calls[name] = partial(peer[starter.kind], *self._inputs, **planned)
         self.graphs = {name: Graph(call) for name, call in calls.items()}
 
     def bind(self, candidate: Candidate) -> Callable[[], Any]:
@@ -141,6 +150,8 @@ def print_table(rows: list[dict[str, Any]]) -> None:
     ratios: dict[tuple[str, str], list[float]] = {}
     for row in rows:
         times = {name: us for name, us in row["latency_us"].items() if name not in row["faults"]}
+        if peers := [times.pop(name) for name in list(times) if name.startswith("flashinfer")]:
+            times["flashinfer"] = min(peers)
         over = {name: us / times["ours"] for name, us in times.items() if "ours" in times}
         cells = [
             f"{row['heads']} on {row['key_heads'] or 'MLA'}",

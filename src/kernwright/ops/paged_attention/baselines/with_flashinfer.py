@@ -7,8 +7,11 @@ WORKSPACE_BYTES = 256 << 20
 TENSOR_CORES_FROM_GROUP = 4  # As SGLang chooses.
 
 
-def kernwright_plan(q: torch.Tensor, *inputs: Any) -> dict[str, Any]:
-    """FlashInfer's schedule, which a serving engine makes on the host once for all layers."""
+def kernwright_plan(q: torch.Tensor, *inputs: Any, **options: Any) -> dict[str, Any]:
+    """FlashInfer's schedule, which a serving engine makes on the host once for all layers.
+
+    `options` go to a decoding wrapper's constructor.
+    """
     *tensors, sm_scale = inputs
     floats = [each for each in tensors if each.is_floating_point()]
     tables = tensors[len(floats) :]
@@ -19,7 +22,7 @@ def kernwright_plan(q: torch.Tensor, *inputs: Any) -> dict[str, Any]:
         offsets, pages, last_lengths = tables
         lengths = ((offsets.diff() - 1) * page_size + last_lengths).clamp(min=0)
         queries = torch.arange(len(offsets), dtype=torch.int32, device=q.device)
-        wrapper = flashinfer.mla.BatchMLAPagedAttentionWrapper(workspace)
+        wrapper = flashinfer.mla.BatchMLAPagedAttentionWrapper(workspace, **options)
         wrapper.plan(
             metadata=flashinfer.mla.MLAPlanMetadata.csr(queries, offsets, pages, lengths),
             num_heads=q.shape[1],
@@ -36,8 +39,8 @@ def kernwright_plan(q: torch.Tensor, *inputs: Any) -> dict[str, Any]:
         wrapper = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(workspace)
         wrapper.plan(*tables, *heads, causal=True, **settings)
     elif len(tables) == 3:
-        grouped = heads[0] >= TENSOR_CORES_FROM_GROUP * heads[1]
-        wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(workspace, use_tensor_cores=grouped)
+        options.setdefault("use_tensor_cores", heads[0] >= TENSOR_CORES_FROM_GROUP * heads[1])
+        wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(workspace, **options)
         wrapper.plan(*tables, *heads, page_size, **settings)
     else:
         wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(workspace)

@@ -79,14 +79,17 @@ cudaError_t launch_merge(kw_context* ctx, DecodeCall call) {
 // Each sequence may add a piece to the splits. All of them should just fill whole waves of blocks,
 // since one multiprocessor can draw only a little more than its share of the bandwidth.
 template <typename Form>
-int count_splits(kw_context* ctx, const DecodeCall& call, int64_t slots) {
+void choose_splits(kw_context* ctx, DecodeCall& call, int64_t slots) {
   const int64_t blocks = ctx->processors * kw_knob(ctx, "blocks_per_processor", 2);
   const int64_t wave = std::max<int64_t>(blocks / DecodeBlock<Form>::kPerPiece, 1);
   const int64_t sequences = call.sequences;
   const int64_t wanted = sequences * kw_knob(ctx, "splits_per_sequence", 2);
   const int64_t filling = ceil_div(wanted + sequences, wave) * wave - sequences;
   const int64_t merged_at_once = sequences * kMaxMergeWays * kMergeLoads;
-  return static_cast<int>(std::min({filling, merged_at_once, ceil_div(slots, call.least_keys)}));
+  // Where the sequences alone fill a wave, short pieces only add to the merge.
+  call.least_keys = static_cast<int>(kw_knob(ctx, "least_keys", 128)) * (sequences > wave ? 2 : 1);
+  const int64_t splits = std::min({filling, merged_at_once, ceil_div(slots, call.least_keys)});
+  call.splits = std::max(static_cast<int>(splits), 1);
 }
 
 template <typename Form>
@@ -99,8 +102,7 @@ int decode(kw_context* ctx) {
   DecodeCall call = read_call<Form>(ctx);
   if (call.sequences == 0) return 0;
 
-  call.least_keys = static_cast<int>(kw_knob(ctx, "least_keys", 128));
-  call.splits = std::max(count_splits<Form>(ctx, call, slots), 1);
+  choose_splits<Form>(ctx, call, slots);
   const bool splits = call.splits > 1;
   const int pieces = call.sequences + (splits ? call.splits : 0);
   if (splits) {
