@@ -29,8 +29,8 @@ def _cuda(match: Match, form: entries.Form, device: Device) -> Template:
         fitting = (device.shared_bytes_per_block - OTHER_BYTES) // STAGE_BYTES
         preparers = tuple(count for count in (3, 4, 6, 8) if count <= fitting) or (3,)
         # Only Hopper has products that make thick slices as fast as thin ones.
-        thin, ahead = (512, 8) if device.architecture == "sm_90" else (ALWAYS, preparers[:2][-1])
-        choices = {"thin_tokens": (128, 512, 2048, ALWAYS), "PREPARERS": preparers}
+        thin, ahead = (1024, 8) if device.architecture == "sm_90" else (ALWAYS, preparers[:2][-1])
+        choices = {"thin_tokens": (256, 1024, 4096, ALWAYS), "PREPARERS": preparers}
         return cuda(choices | {"split_tokens": (512, 1024, 4096, ALWAYS)}, [(thin, ahead, 512)])
     if match.operator == "gdn_decode" and match.options["key_last"]:
         return cuda({"lanes": (8, 16, 32), "threads": entries.THREADS}, [(16, 128)])

@@ -16,6 +16,8 @@ constexpr bool kHasTma = kArchitectures[0] == 900;
 constexpr bool kHasTma = false;
 #endif
 
+constexpr int kGroup = 4;  // Producers, one for each tensor core.
+
 // Rows from `present` on become zeros, and columns from `columns` on are left alone.
 template <int Stride, int Panels, int Rows>
 __device__ inline void copy_tile(tiles::Tile<Panels, Rows>& tile, int first_row, const bf16* source,
@@ -35,6 +37,20 @@ __device__ inline void copy_tile(tiles::Tile<Panels, Rows>& tile, int first_row,
 template <typename Form>
 __device__ inline int key_head(const Arguments<Form>&, const StateSlice& slice) {
   return slice.head / (Form::kValueHeads / Form::kKeyHeads);
+}
+
+// Fetches a slice's first tokens into L2 while its producers get ready, a line for each thread.
+template <typename Form>
+__device__ inline void prefetch_tokens(const Arguments<Form>& call, const StateSlice& slice) {
+  const int token = threadIdx.x / 2, half = threadIdx.x % 2 * tiles::kPanel;
+  if (token >= min(slice.length, 2 * kChunk)) return;
+  const int64_t at = slice.begin + token;
+  const int64_t key = at * call.kKeyStride + key_head(call, slice) * kDim + half;
+  prefetch(call.k + key);
+  if (slice.job == Job::kOutputs) prefetch(call.q + key);
+  prefetch(call.v + at * call.kValueStride + slice.head * kDim + half);
+  prefetch(call.decay + at * Form::kValueHeads);
+  prefetch(call.beta + at * Form::kValueHeads);
 }
 
 template <typename Mma>
@@ -90,7 +106,6 @@ struct AsyncLoader {
 // Thousands of cp.async would hold up the consumers' own reads of shared memory.
 template <int Stages>
 struct TmaLoader {
-  static constexpr int kGroup = 4;
   static constexpr int kBoxBytes = kChunk * tiles::kPanel * sizeof(bf16);
 
   struct Sources {
@@ -111,15 +126,16 @@ struct TmaLoader {
 
   tma::Barrier landed[Stages];
 
+  // Left to the last warp, which has the least to do with the schedule.
   __device__ void set_up(const Sources& sources) {
-    if (threadIdx.x < Stages) landed[threadIdx.x].init(1);
-    if (threadIdx.x == kWarp) {
-      tma::prefetch(sources.k);
-      tma::prefetch(sources.q);
-      tma::prefetch(sources.v);
-    }
-    if (threadIdx.x < Stages) tma::fence_writes();
-    __syncthreads();
+    if (threadIdx.x != blockDim.x - 1) return;
+    tma::prefetch(sources.k);
+    tma::prefetch(sources.q);
+    tma::prefetch(sources.v);
+    // Unrolled, since synccheck expects no more barriers than it sees instructions that make one.
+#pragma unroll
+    for (int stage = 0; stage < Stages; ++stage) landed[stage].init(1);
+    tma::fence_writes();
   }
 
   template <bool Outputs, typename Plan>

@@ -24,7 +24,7 @@ struct Roles {
   // A summary has twice the consumers. Each stage must keep to one producer.
   template <bool Outputs>
   static constexpr int kProducers = Outputs || kStages <= 4 ? kStages : kStages / 2;
-  static_assert(kStages >= kSummaryParts);
+  static_assert(kStages >= 3);
 };
 
 template <typename Roles>
@@ -60,10 +60,12 @@ struct StageRing {
   }
   __device__ void publish(unsigned item) const { ptx::barrier_arrive(item % Stages, threads); }
 
+  __device__ int after(int ahead) const {
+    return ahead && at + ahead >= Stages ? at + ahead - Stages : at + ahead;
+  }
   __device__ Stage& acquire(int ahead = 0) const {
-    const int stage = ahead && at + ahead >= Stages ? at + ahead - Stages : at + ahead;
-    ptx::barrier_wait(stage, threads);
-    return stages[stage];
+    ptx::barrier_wait(after(ahead), threads);
+    return stages[after(ahead)];
   }
   __device__ void release() {
     ptx::barrier_arrive(Stages + at, threads);
@@ -115,7 +117,9 @@ __device__ inline int produce_slice(const PrefillPlan<Form, Roles>& plan, const 
       // Tokens past the slice's end change nothing.
       const Gates gates = int(lane) < present ? stored.activate() : Gates{0.0f, 0.0f};
       prepare_chunk<Form::kNormalize, Outputs>(stage, gates, plan.call.scale, lane, [&] {
-        loader.await_chunk(item, end, present, stage, lane);
+        // Consumers may be waiting for a slice's first chunks.
+        const bool urgent = item < first_chunk + kGroup;
+        loader.await_chunk(item, urgent ? item + 1 : end, present, stage, lane);
       });
     }
     ring.publish(item);
@@ -150,7 +154,9 @@ __device__ inline void summarize(const PrefillPlan<Form, Roles>& plan, const Sta
   } while (--left > 0);
   SegmentSummary& summary = plan.cut(slice, slice.segment).summary;
   if (slice.job == Job::kTransition) {
-    store_transition(band.blocks, summary, consumer, lane);
+    // Other consumers may still be reading the last stage, but no earlier one.
+    Stage& spare = ring.stages[ring.after(consumer / kSliceBands)];
+    store_transition(band.blocks, summary, consumer, spare.tokens, lane);
   } else {
     store_injection(band.blocks, summary, consumer, lane);
   }

@@ -15,6 +15,8 @@ __global__ void __launch_bounds__(Roles::kWarps* kWarp, 1)
   shared.loader.set_up(plan.sources);
   SliceQueue<Form> queue(plan.call, plan.schedule, shared.tasks);
   const StateSlice& slice = queue.slice;
+  if (Roles::kSplits) prefetch_tokens(plan.call, slice);
+  if (Roles::kSplits) __syncthreads();
   const int warp = uniform_warp_id(), lane = lane_id();
   StageRing<Roles::kStages> ring{shared.stages, uniform((slice.bands + 1) * kWarp)};
   // Warps w and w + 4 share a scheduler, so the first chunks go to those far from consumer 0.

@@ -71,7 +71,7 @@ Schedule make_schedule(kw_context* ctx, const Arguments<Form>& call) {
   if (const int cuts = schedule.most_cuts) {
     schedule.first_pass = std::min(wave, cuts + sequences - 1);
     tasks = 2 * cuts + sequences - 1 - schedule.first_pass;
-  } else if (call.tokens <= kw_knob(ctx, "thin_tokens", 512)) {
+  } else if (call.tokens <= kw_knob(ctx, "thin_tokens", 1024)) {
     // Thin slices spread the state's traffic over idle multiprocessors.
     const int bands = sequences * Form::kValueHeads * kBands;
     while (schedule.bands > 1 && bands / (schedule.bands / 2) <= ctx->processors) {
@@ -172,6 +172,11 @@ __device__ inline int list_tasks(const Arguments<Form>& call, const Schedule& sc
 // The shuffle tells the compiler that a warp's lanes agree.
 __device__ inline int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 
+__device__ inline Task uniform(const Task& task) {
+  return {uniform(task.sequence), uniform(task.begin), uniform(task.length),
+          uniform(task.segment),  uniform(task.cuts),  uniform(task.first_cut)};
+}
+
 // Yields a block's slices. Each task goes to the team that should be free first, and every warp
 // works that out alike, with a lane for each team.
 template <typename Form>
@@ -195,6 +200,7 @@ class SliceQueue {
     } else {
       task = start_list(call, schedule, list);
     }
+    task = uniform(task);
     // The two blocks that would share a head's rows take one of its summary's two matrices each.
     if (schedule.is_first && slice.segment > 0) {
       slice.job = slice.first_row ? Job::kTransition : Job::kInjection;
@@ -209,7 +215,7 @@ class SliceQueue {
       const int team = __reduce_min_sync(kAllLanes, busy_ * kWarp + lane) % kWarp;
       if (team == lane) add(schedule, list.tasks[next]);
       if (team == team_) {
-        static_cast<Task&>(slice) = list.tasks[next];
+        static_cast<Task&>(slice) = uniform(list.tasks[next]);
         next_ = next + 1;
         return true;
       }

@@ -67,19 +67,29 @@ __device__ inline float2 replace_diagonal(Block (&blocks)[kSteps], float value, 
   return old;
 }
 
+// Goes through `spare`, which is free for this band's half of the rows: a lane's own four bytes at
+// a time would take eight times the requests.
 __device__ inline void store_transition(Block (&blocks)[kSteps], SegmentSummary& summary, int band,
-                                        unsigned lane) {
+                                        TokenTile& spare, unsigned lane) {
   const float2 own = replace_diagonal(blocks, 0.0f, band, lane);
   for (Injection& injection : summary.injection) {
     float* diagonal = reinterpret_cast<float*>(&injection.diagonal[band][lane % 4]) + lane / 4 % 2;
     if (on_diagonal(lane)) diagonal[0] = own.x, diagonal[2] = own.y;
   }
-  TokenTile& tile = summary.transition[band / kSliceBands];
+  const int first_row = band % kSliceBands * kBandRows;
 #pragma unroll
   for (int i = 0; i < 4 * kSteps; ++i) {
-    const int row = band % kSliceBands * kBandRows + i % 2 * 8 + lane / 4;
-    bf16* at = tile.at(row, i / 2 * 8) + lane % 4 * 2;
-    *reinterpret_cast<uint32_t*>(at) = blocks[i / 4].pair(i / 2 % 2, i % 2);
+    const bf16* at = spare.at(i % 2 * 8, i / 2 * 8, first_row + lane / 4, 0) + lane % 4 * 2;
+    *reinterpret_cast<uint32_t*>(const_cast<bf16*>(at)) = blocks[i / 4].pair(i / 2 % 2, i % 2);
+  }
+  __syncwarp();
+  const int own_vector = first_row * tiles::kPanel + lane * kVector;
+  const bf16* from = spare.values + own_vector;
+  bf16* to = summary.transition[band / kSliceBands].values + own_vector;
+#pragma unroll
+  for (int i = 0; i < kSteps; ++i) {
+    const int at = TokenTile::offset(0, i / 4 * tiles::kPanel) + i % 4 * kWarp * kVector;
+    *reinterpret_cast<uint4*>(to + at) = *reinterpret_cast<const uint4*>(from + at);
   }
 }
 
@@ -127,7 +137,7 @@ __device__ inline void load_state(Block (&blocks)[kSteps], const Cut& cut, int b
 template <typename Mma, typename Stages>
 __device__ inline void apply_summary(const Mma& mma, Block (&blocks)[kSteps], int consumer,
                                      Stages& stages) {
-  const Injection& injection = reinterpret_cast<const Injection&>(stages.acquire(0));
+  const Injection& injection = reinterpret_cast<const Injection&>(stages.acquire());
   Fragments state[2][kHalfSteps];
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
@@ -140,7 +150,8 @@ __device__ inline void apply_summary(const Mma& mma, Block (&blocks)[kSteps], in
   for (int step = 0; step < kSteps; ++step) {
     stored[step] = injection.values[consumer][step][mma.lane];
   }
-  const Stage &upper = stages.acquire(1), &lower = stages.acquire(2);
+  stages.release();
+  const Stage &upper = stages.acquire(), &lower = stages.acquire(1);
   mma.add_rows(blocks, state[0], upper.tokens);
   mma.add_rows(blocks, state[1], lower.tokens);
   float2 added[kSteps][4];
@@ -152,8 +163,8 @@ __device__ inline void apply_summary(const Mma& mma, Block (&blocks)[kSteps], in
   }
   keep_order();
   mma.template finish<0>(blocks);
-#pragma unroll
-  for (int part = 0; part < kSummaryParts; ++part) stages.release();
+  stages.release();
+  stages.release();
 #pragma unroll
   for (int i = 0; i < 4 * kSteps; ++i) {
     float* own = &blocks[i / 4].tile[i / 2 % 2][i % 2 * 2];
