@@ -11,30 +11,30 @@ constexpr int kSampleBlocks = (kLongBin - kFirstPlainBin) * kSampledRows;
 constexpr int kMostMaskWords = 512, kMostMaskEntries = 1023;  // In a row of C.
 
 constexpr int kSampleChunk = kTileEntries * kBinThreads;
-constexpr int kSampleSharedBytes = 2 * (kSampleChunk + kWarp) * sizeof(int);
+constexpr int kSampleSlots = 4 * kMostMaskWords;  // Never full: a thread stops at the limit.
+constexpr int kSampleSharedBytes = 2 * (kSampleSlots + kSampleChunk + kWarp) * sizeof(int);
 
 // Counts the products of one row, and the words of 32 columns that they reach. A row that is
 // too large for the mask method is left out.
 __device__ inline void sample_row(const Job& job, const BinnedRow& row, BinSample& sample) {
-  constexpr int kSlots = 4 * kMostMaskWords;  // Never full: a thread stops at the limit.
-  __shared__ int tags[kSlots], words;
-  __shared__ unsigned masks[kSlots];
-  for (int i = thread_id(); i < kSlots; i += kBinThreads) tags[i] = -1, masks[i] = 0;
+  SharedArena arena{kSampleSharedBytes};
+  int *const tags = arena.take<int>(kSampleSlots), &words = *arena.take<int>(1);
+  unsigned* const masks = arena.take<unsigned>(kSampleSlots);
+  for (int i = thread_id(); i < kSampleSlots; i += kBinThreads) tags[i] = -1, masks[i] = 0;
   if (thread_id() == 0) words = 0;
   unsigned products = 0, size = 0;
   bool full = false;
   const auto insert = [&](int column) {
     const int word = column / kWordBits;
-    unsigned slot = scramble(word) >> (kWordBits - log2_of(kSlots));
+    unsigned slot = scramble(word) >> (kWordBits - log2_of(kSampleSlots));
     int tag;
     while (tag = atomicCAS(tags + slot, -1, word), tag != -1 && tag != word) {
-      slot = (slot + 1) % kSlots;
+      slot = (slot + 1) % kSampleSlots;
     }
     const unsigned bit = 1u << column % kWordBits;
     size += !(atomicOr(masks + slot, bit) & bit);
     full = tag == -1 && atomicAdd(&words, 1) >= kMostMaskWords;
   };
-  SharedArena arena{kSampleSharedBytes};
   StagedEntries<false> stage(arena, kSampleChunk);
   for (int first = 0; first < row.entries; first += kSampleChunk) {
     stage.load(job, row.first_entry + first, min(kSampleChunk, row.entries - first));
