@@ -121,14 +121,19 @@ class DecodeComparison:
         self.batch, self.definition, self._device = batch, starter.definition, device
         self._axes, self._inputs, self._bytes = draw(batch, self.definition)
         self.template = tensor_families().templates(self.definition, device)[0]
-        calls = {"ours": self.bind(self.template.instantiate(self.template.guesses[0]))}
+        self.graphs = {
+            "ours": Graph(self.bind(self.template.instantiate(self.template.guesses[0])))
+        }
+        self._failures: dict[str, str] = {}
         ((solution, _),) = baselines(starter)
         if with_peer and not missing_packages(solution):
             peer = _functions(solution.files["main.py"])
             for name, options in PEER_SETTINGS[starter.kind].items():
-                planned = peer[PLANNER](*self._inputs, **options)
-                calls[name] = partial(peer[starter.kind], *self._inputs, **planned)
-        self.graphs = {name: Graph(call) for name, call in calls.items()}
+                try:
+                    planned = peer[PLANNER](*self._inputs, **options)
+                    self.graphs[name] = Graph(partial(peer[starter.kind], *self._inputs, **planned))
+                except Exception as error:  # A peer's failure is a result to report.
+                    self._failures[name] = f"{type(error).__name__}: {error}"[:300]
 
     def bind(self, candidate: Candidate) -> Callable[[], Any]:
         kernel = SwapKernel(candidate, self.definition, self._device)
@@ -141,7 +146,11 @@ class DecodeComparison:
         expected = _functions(self.definition.reference)["run"](*self._inputs)
         faults = {n: _fault(self.definition, g.outputs, expected) for n, g in self.graphs.items()}
         facts = {"device": self._device.name, "bytes": self._bytes, "latency_us": times}
-        return self.batch._asdict() | facts | {"faults": {n: f for n, f in faults.items() if f}}
+        return (
+            self.batch._asdict()
+            | facts
+            | {"faults": {n: f for n, f in faults.items() if f} | self._failures}
+        )
 
 
 def print_table(rows: list[dict[str, Any]]) -> None:
@@ -166,6 +175,8 @@ def print_table(rows: list[dict[str, Any]]) -> None:
         for name in over.keys() - {"ours"}:
             kind = f"{'grouped' if row['key_heads'] else 'MLA'}, {length}"
             ratios.setdefault((kind, name), []).append(over[name])
+    for name, fault in {n: f for row in rows for n, f in row["faults"].items()}.items():
+        print(f"{name} failed: {fault}")
     for (kind, name), values in sorted(ratios.items()):
         print(f"{kind}: {geometric_mean(values):.2f}× {name}, geometric mean of {len(values)}")
 
