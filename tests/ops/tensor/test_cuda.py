@@ -19,6 +19,8 @@ from support.operators import draw_inputs, first_guess, hard_draws, mismatch, st
 from kernwright.core.problem import numpy_dtype
 from kernwright.ops.loading import tensor_problem
 from kernwright.serving.capture.replay import captured_outputs
+from kernwright.serving.swap.kernels import SwapKernel
+from kernwright.targets import open_target
 from kernwright.trace.dataset import Dataset
 
 EMULATED_PTX = Path(operators.__file__).with_name("emulated_ptx.cuh")
@@ -207,6 +209,39 @@ def test_drafted_tokens(kernels, slots):
     inputs = draw_inputs(kernel.definition, {"B": len(slots), "T": 3, "P": 4})
     inputs["slots"][:] = slots
     assert kernel.fault(inputs) is None
+
+
+ON_THE_GPU = {
+    "mtp": {"B": 5, "T": 4, "P": 7},
+    "key_first_prefill": {"B": 2, "T": 900},
+    "pooled_prefill": {"total_seq_len": 2500, "num_seqs": 9, "len_cu_seqlens": 10, "num_slots": 9},
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ON_THE_GPU)
+def test_gdn_in_a_cuda_graph(name):
+    definition, device, axes = DEFINITIONS[name](), open_target("cuda").device, ON_THE_GPU[name]
+    inputs = hard_draws(definition, axes)["almost no decay"]
+    scalars = {key: value for key, value in inputs.items() if isinstance(value, float)}
+    kernel = SwapKernel(first_guess(definition, device, "cuda"), definition, device)
+    function = kernel.bind(axes, scalars, "cuda")
+
+    def replay(*given):
+        def on_the_gpu():
+            return [x.cuda() if torch.is_tensor(x) else x for x in given]
+
+        function(*on_the_gpu())
+        copies = on_the_gpu()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            outputs = function(*copies)
+        graph.replay()
+        for original, copy in zip(given, copies, strict=True):
+            if torch.is_tensor(original):
+                original.copy_(copy)
+        return tuple(output.cpu() for output in outputs[: len(definition.outputs)])
+
+    assert mismatch(definition, inputs, operators.call(replay, definition, inputs)) is None
 
 
 MEMORY_BOUND = {
