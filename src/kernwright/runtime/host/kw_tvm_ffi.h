@@ -139,7 +139,11 @@ class Blocks {
   void* allocate(int64_t bytes) const {
 #ifdef __CUDACC__
     void* data = nullptr;
+    // A graph's capture forbids allocating unless the thread relaxes it. Blocks are never freed.
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    cudaThreadExchangeStreamCaptureMode(&mode);
     cudaError_t error = on_host_ ? cudaMallocHost(&data, bytes) : cudaMalloc(&data, bytes);
+    cudaThreadExchangeStreamCaptureMode(&mode);
     return error == cudaSuccess ? data : nullptr;
 #else
     return std::aligned_alloc(kAlignment, bytes);
