@@ -34,6 +34,14 @@ def _scattered_among_stencils(rng):
     return from_rows(rows, 202, rng), b
 
 
+def _scattered_among_blocks(rng):
+    """The first three rows repeat each other, and escape the sample together."""
+    a, b = _scattered_among_stencils(rng)
+    odd = [*range(100, 140), 200]
+    alike = [range(first, first + 41) for first in range(6, 86)]
+    return from_rows([row for row in (odd, *alike) for _ in range(3)], a.shape[1], rng), b
+
+
 def _unpacked_row(rng):
     """A row of B too long to be packed, met by rows whose columns suit masks."""
     b = from_rows([range(40), range(4200), *[range(i, i + 300) for i in range(16)]], 5000, rng)
@@ -77,6 +85,7 @@ BINNED_EXAMPLES = {
     "blocks of four": lambda r: _blocks(r, 4),
     "stencil of 27": _stencil_of_27,
     "scattered among stencils": _scattered_among_stencils,
+    "scattered among blocks": _scattered_among_blocks,
     "unpacked row": _unpacked_row,
     "many words": _many_words,
     "hubs": _hubs,

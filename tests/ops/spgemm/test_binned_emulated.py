@@ -4,12 +4,21 @@ import numpy as np
 import pytest
 from support.binned_examples import BINNED_EXAMPLES
 from support.cuda_emulator import EmulatedKernel
-from support.product_examples import EXAMPLES, assert_product, from_rows, kernel_inputs, random_pair
+from support.devices import GPU
+from support.product_examples import (
+    EXAMPLES,
+    assert_product,
+    features_of,
+    from_rows,
+    kernel_inputs,
+    random_pair,
+)
 
-from kernwright.ops.spgemm.cuda_templates import binned_candidate
+from kernwright.ops.spgemm.cuda_templates import binned_candidate, templates
 
 CONSUMER_SHARED_BYTES = 99 * 1024
 BINNING_LAUNCHES = 3
+SPILLING = ["pack", "count", "count spilled", "sum", "fill spilled", "fill"]
 
 
 @pytest.fixture(scope="module")
@@ -55,10 +64,8 @@ def test_random_matrices_and_knobs(binned, seed):
     ("name", "launches"),
     [
         ("stencil of 27", ["pack", "count", "count spilled", "sum", "fill"]),
-        (
-            "scattered among stencils",
-            ["pack", "count", "count spilled", "sum", "fill spilled", "fill"],
-        ),
+        ("scattered among stencils", SPILLING),
+        ("scattered among blocks", SPILLING),
         ("hubs", ["count large", "count small", "cut", "tiles", "fill large", "fill small"]),
         ("dense constraints", ["mark", "rank", "cut", "tiles", "clear", "add"]),
     ],
@@ -93,3 +100,24 @@ def test_a_row_of_few_entries_and_many_products_is_shared_among_blocks(binned):
     a = from_rows([range(8)], 8, rng)
     assert_product(a, b, *multiply(binned, a, b))
     assert binned.launches == BINNING_LAUNCHES + len(["mark", "rank", "sum", "clear", "add"])
+
+
+@pytest.mark.parametrize(
+    ("name", "scale", "first"),
+    [
+        ("wide band", 1, "spgemm_warps"),
+        ("power law", 1, "spgemm_planned"),
+        ("power law", 100_000, "spgemm_binned"),
+    ],
+)
+def test_it_is_the_first_guess_only_for_large_products(name, scale, first):
+    f = features_of(*EXAMPLES[name](np.random.default_rng(6)))
+    f = f.model_copy(update={"products": scale * f.products, "nnz": scale * f.nnz})
+    assert templates(f, GPU, "f64", reuse_pattern=False)[0].candidate.name == first
+
+
+def test_it_is_the_first_guess_for_a_small_product_with_a_huge_row():
+    f = features_of(*EXAMPLES["power law"](np.random.default_rng(6)))
+    skewed = f.row_products.model_copy(update={"max": 400_000})
+    f = f.model_copy(update={"products": 1_000_000, "row_products": skewed})
+    assert templates(f, GPU, "f64", reuse_pattern=False)[0].candidate.name == "spgemm_binned"

@@ -99,9 +99,10 @@ def _general_options(f: ProductFeatures, prefetch: int) -> list[_Option]:
 
 
 def _binned(f: ProductFeatures) -> _Option:
+    longest = f.row_length.max
     guess = {
         "threads": 512 if f.row_products.p90 > 512 else 256,
-        "long_threads": max(_block_threads(f), 256),
+        "long_threads": 1024 if longest > 12_000 else 512 if longest > 4000 else 256,
         "word_products": 4,
         "lane_products": 32,
         "mask_kb": 164,
@@ -128,16 +129,13 @@ def _suits_one_launch(f: ProductFeatures) -> bool:
     return f.nnz <= room <= 2.4 * f.products
 
 
-def _block_threads(f: ProductFeatures) -> int:
-    if f.row_length.max > 30_000:
-        return 1024
-    if f.row_length.max > 12_000 or f.row_products.max > f.products / 400:
-        return 512
-    return 256 if f.row_products.max > 128 * TILE_PRODUCTS else 128
-
-
 def _planned(f: ProductFeatures, prefetch: int) -> _Option:
-    threads = _block_threads(f)
+    if f.row_length.max > 30_000:
+        threads = 1024
+    elif f.row_length.max > 12_000 or f.row_products.max > f.products / 400:
+        threads = 512
+    else:
+        threads = 256 if f.row_products.max > 128 * TILE_PRODUCTS else 128
     method = Method.SINGLE_PASS if f.products <= MAX_UNCOUNTED else Method.TWO_PASSES
     candidate = one_shot_candidate("spgemm_planned", prefetch=prefetch, shared_kb=ALL_SHARED_KB)
     methods = (int(Method.TWO_PASSES), int(Method.SINGLE_PASS))

@@ -66,7 +66,7 @@ class BinnedProduct {
 
     if (bin_rows(ctx)) return 1;
     choice_ = choose_methods(job_, mail_->tally, plan_.tile_products, word_products_);
-    masks_.prepare(ctx, job_.b, choice_.masks, lists_, mail_->tally, tally_);
+    masks_.prepare(ctx, job_, choice_.masks, lists_, mail_->tally, tally_);
     choose_huge_rows(ctx);
     job_.counted = false;
     run_bins(ctx);

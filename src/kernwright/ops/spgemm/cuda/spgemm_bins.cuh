@@ -22,8 +22,12 @@ constexpr int kLeastPlainProducts = 16, kSmallHubProducts = 64, kLargeHubProduct
 constexpr int kShortestHub = 256, kLongestHub = 1 << 15;
 constexpr int kHugeProducts = 1 << 18, kHugeEntries = 1 << 14;  // Either makes a row huge.
 
-// A row's label is its bin, and above it the hub's entry or, in a plain bin, the row's products.
-constexpr int kBinBits = 8;
+// Up to so many consecutive rows with the same columns, in A or in B, are walked as one.
+constexpr int kMostMerged = 3, kMergedBits = 2;
+
+// A row's label holds its bin; above that the rows that it stands for, which is 0 if it repeats the
+// row before; and above those the hub's entry or, in a plain bin, the row's products.
+constexpr int kBinBits = 5, kDetailShift = kBinBits + kMergedBits;
 __device__ inline int bin_of(int label) { return label % (1 << kBinBits); }
 
 constexpr int most_products(int plain_bin) {
@@ -32,7 +36,9 @@ constexpr int most_products(int plain_bin) {
 
 struct __align__(16) BinnedRow {
   int row, first_entry, entries;
-  int detail;  // The hub's entry in a hub bin, else -1. The mask method puts its word count here.
+  // In a hub bin, the hub's entry. Else the rows that this one stands for, above which the mask
+  // method puts its word count.
+  int detail;
 };
 
 // The rows of one bin.
@@ -42,7 +48,7 @@ struct RowList {
 
   // A group past the end gets a row without entries, whose number is negative.
   __device__ BinnedRow at(int index) const {
-    return index < count ? rows[index] : BinnedRow{-1, 0, 0, -1};
+    return index < count ? rows[index] : BinnedRow{-1, 0, 0, 0};
   }
 };
 
@@ -58,12 +64,31 @@ struct BinTally {
   int longest[kBins];  // Of the rows of C that the mask method has sized.
   int spilled_rows;    // Too large for the mask method after all.
   int sampling_blocks;
-  int repeated_rows;  // Of B: with the columns of the row before.
+  int repeats_in_a, repeats_in_b;  // Rows with the columns of the row before.
   unsigned long long tile_products, sized_entries;
 };
 
 constexpr int kBinThreads = 256, kListThreads = 1024;
 constexpr int kMostThreadEntries = 64, kMostWarpEntries = 2048;
+constexpr int kLeastMergedEntries = 8, kMostMergedEntries = 256;  // Of a row of A.
+
+// Whether this lane's row repeats the row of the lane before, within a run of kMostMerged. Called
+// by the whole warp. A row given the length 0 repeats none.
+__device__ inline bool repeats_row(const kw_csr& matrix, unsigned begin, unsigned length) {
+  constexpr int kInFlight = 4;
+  bool equal = length == __shfl_up_sync(kAllLanes, length, 1) && lane_id() > 0 && length > 0;
+  if (equal) equal = __ldg(matrix.columns + begin) == __ldg(matrix.columns + (begin - length));
+#pragma unroll 1
+  for (unsigned from = 1; equal && from < length; from += kInFlight) {
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+      const kw_index* own = matrix.columns + begin + min(from + j, length - 1);
+      equal &= __ldg(own) == __ldg(own - length);
+    }
+  }
+  const unsigned differing = __ballot_sync(kAllLanes, !equal);
+  return __clz(differing << (kWarp - 1 - lane_id())) % kMostMerged > 0;
+}
 
 // The products of a row of A, and the longest row of B that it meets.
 struct RowWork {
@@ -98,12 +123,12 @@ struct RowWork {
     const int64_t others = products - hub;
     if (hub >= kShortestHub && hub <= kLongestHub && others <= most_hub_products) {
       const int bin = others <= kSmallHubProducts ? kSmallHubBin : kLargeHubBin;
-      return bin | (longest % kMostWarpEntries) << kBinBits;
+      return bin | (longest % kMostWarpEntries) << kDetailShift;
     }
     if (products >= kHugeProducts) return kHugeBin;
     const int weight = max(int(products), entries * (kTileProducts / kTileEntries));
     const int bin = kFirstPlainBin + kWordBits - __clz((weight - 1) / kLeastPlainProducts);
-    return bin < kLongBin ? bin | products << kBinBits : int(kLongBin);
+    return bin < kLongBin ? bin | products << kDetailShift : int(kLongBin);
   }
 };
 
@@ -117,9 +142,13 @@ __global__ void __launch_bounds__(kBinThreads)
   const unsigned row = blockIdx.x * kBinThreads + thread_id(), rows = job.a.rows;
   const int first = __ldg(job.a.offsets + min(row, rows));
   const int entries = __ldg(job.a.offsets + min(row + 1, rows)) - first;
+  const bool may_merge = entries >= kLeastMergedEntries && entries <= kMostMergedEntries;
+  const unsigned repeats = __ballot_sync(kAllLanes, repeats_row(job.a, first, may_merge * entries));
+  const int to_leader = __clz(~repeats << (kWarp - 1 - lane_id()));
+  const int stands_for = to_leader ? 0 : __ffs(~(repeats >> 1 >> lane_id()));
   RowWork work;
-  if (entries <= kMostThreadEntries) work.add(job, first, entries, 0, 1);
-  const bool takes_warp = entries > kMostThreadEntries && entries <= kMostWarpEntries;
+  if (stands_for && entries <= kMostThreadEntries) work.add(job, first, entries, 0, 1);
+  const bool takes_warp = stands_for && entries > kMostThreadEntries && entries <= kMostWarpEntries;
   for (unsigned left = __ballot_sync(kAllLanes, takes_warp); left; left &= left - 1) {
     const int owner = __ffs(left) - 1;
     RowWork share;
@@ -129,15 +158,17 @@ __global__ void __launch_bounds__(kBinThreads)
              __reduce_max_sync(kAllLanes, share.longest)};
     if (lane_id() == owner) work = share;
   }
-  const int label = entries <= kMostWarpEntries ? work.label(entries, most_hub_products)
-                    : entries < kHugeEntries    ? kLongBin
-                                                : kHugeBin;
-  if (row < rows) labels[row] = label;
+  int label = entries <= kMostWarpEntries ? work.label(entries, most_hub_products)
+              : entries < kHugeEntries    ? kLongBin
+                                          : kHugeBin;
+  label = __shfl_sync(kAllLanes, label, lane_id() - to_leader);
+  if (row < rows) labels[row] = label | stands_for << kBinBits;
   if (row < rows && label == kEmptyBin) job.c_offsets[row] = 0;
   const int bin = bin_of(label);
   const unsigned alike = __match_any_sync(kAllLanes, bin);
   if (bin != kEmptyBin && lane_id() == __ffs(alike) - 1) atomicAdd(counts + bin, __popc(alike));
-  __syncthreads();
+  const int repeating = __syncthreads_count(!stands_for);
+  if (thread_id() == 0 && repeating) atomicAdd(&tally->repeats_in_a, repeating);
   if (thread_id() < kBins && counts[thread_id()]) {
     atomicAdd(tally->rows + thread_id(), counts[thread_id()]);
   }
@@ -171,8 +202,9 @@ __global__ void __launch_bounds__(kListThreads)
   }
   __syncthreads();
   if (bin == kEmptyBin) return;
-  const int hub = bin >= kSmallHubBin ? label >> kBinBits : -1;
-  list[places[bin][warp_id()] + before] = {int(row), first, entries, hub};
+  const int detail =
+      bin >= kSmallHubBin ? label >> kDetailShift : (label >> kBinBits) % (1 << kMergedBits);
+  list[places[bin][warp_id()] + before] = {int(row), first, entries, detail};
 }
 
 // Pinned memory for the host's copy of the tally. Each count below arrives after such a copy.

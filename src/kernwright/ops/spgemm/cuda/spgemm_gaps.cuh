@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kPlanThreads)
     const int end = __ldg(job.a.offsets + at + 1);
     own_weights[j] = weight;
     if (row >= rows) continue;
-    const unsigned own_products = tiled.has(label) ? label >> kBinBits : 0;
+    const unsigned own_products = tiled.has(label) ? label >> kDetailShift : 0;
     const unsigned size = tiled.has(label) ? 0 : job.c_offsets[at];
     offsets[row] = first;
     if (row == rows - 1) offsets[rows] = end;

@@ -33,28 +33,31 @@ template <int kLanes, bool kValues, bool kMerged = false>
 class GroupWalker {
   using Lanes = Group<kLanes>;
   static constexpr int kStaged = 2 * kLanes, kWindow = kLanes * kWordBits;
+  static constexpr int kScaleRows = kMerged ? kMostMerged : kValues;
 
  public:
   static constexpr int kBytes =
-      kLanes * 4 + kStaged * (4 + 4 * kMerged + kValues * sizeof(kw_value));
+      kLanes * 4 + kStaged * (4 + 4 * kMerged + kScaleRows * sizeof(kw_value));
 
   __device__ explicit GroupWalker(SharedArena& arena)
       : heads_(arena.take<unsigned>(kLanes)),
         shifts_(arena.take<unsigned>(kStaged)),
         merged_(arena.take<MergedEntries>(kMerged ? kStaged : 0)),
-        scales_(arena.take<kw_value>(kValues ? kStaged : 0)) {}
+        scales_(arena.take<kw_value>(kScaleRows * kStaged)) {}
 
-  __device__ kw_value scale(int entry) const { return scales_[entry]; }
+  __device__ kw_value scale(int entry, int row = 0) const { return scales_[row * kStaged + entry]; }
   __device__ MergedEntries merged(int entry) const { return merged_[entry]; }
 
-  // Calls visit(batch). extent_of(column of A) gives an Extent.
+  // Calls visit(batch). extent_of(column of A) gives an Extent. With `kMerged`, the stage has the
+  // values of `rows` rows of A from this one on.
   template <typename ExtentOf, typename Visit>
-  __device__ void walk(const kw_csr& a, const BinnedRow& row, ExtentOf extent_of,
+  __device__ void walk(const kw_csr& a, const BinnedRow& row, int rows, ExtentOf extent_of,
                        Visit visit) const {
     const int most_entries = warp_most(row.entries);
 #pragma unroll 1
     for (int chunk = 0; chunk < most_entries; chunk += kStaged) {
       unsigned starts[2];
+      if (kMerged) stage_values(a, row, rows, chunk);
       const int products = stage(a, row, chunk, extent_of, starts), most = warp_most(products);
       int last_entry = products ? -1 : 0;
 #pragma unroll 1
@@ -69,6 +72,16 @@ class GroupWalker {
   }
 
  private:
+  __device__ void stage_values(const kw_csr& a, const BinnedRow& row, int rows, int chunk) const {
+#pragma unroll
+    for (int i = 0; i < kScaleRows * 2; ++i) {
+      const int entry = chunk + i % 2 * kLanes + Lanes::lane();
+      const unsigned position = unsigned(row.first_entry) + i / 2 * row.entries + entry;
+      const bool exists = i / 2 < rows && entry < row.entries;
+      scales_[i * kLanes + Lanes::lane()] = exists ? __ldg(a.values + position) : 0;
+    }
+  }
+
   // Returns the chunk's products. `starts` become the first products of this lane's entries.
   template <typename ExtentOf>
   __device__ int stage(const kw_csr& a, const BinnedRow& row, int chunk, ExtentOf extent_of,
@@ -81,7 +94,7 @@ class GroupWalker {
       const int entry = chunk + 2 * Lanes::lane() + j;
       const unsigned position = unsigned(row.first_entry) + entry;
       inner[j] = entry < row.entries ? __ldg(a.columns + position) : -1;
-      if (kValues && entry < row.entries) scales[j] = __ldg(a.values + position);
+      if (kValues && !kMerged && entry < row.entries) scales[j] = __ldg(a.values + position);
     }
     Extent extents[2];
 #pragma unroll
@@ -108,7 +121,6 @@ class GroupWalker {
     for (int j = 0; j < 2; ++j) {
       const unsigned own = 2 * Lanes::lane() + j, staged = before >> kCountShift;
       starts[j] = amounts[j] ? before % (1 << kCountShift) : INT_MAX;
-      if (kMerged) scales_[own] = scales[j];
       if (!amounts[j]) continue;
       shifts_[staged] = extents[j].begin - starts[j];
       if (kMerged) merged_[staged] = {extents[j].length, own, unsigned(__ffs(~joined >> (j + 1)))};

@@ -9,17 +9,19 @@ namespace spgemm {
 class MaskMethod {
  public:
   explicit MaskMethod(kw_context* ctx)
-      : shared_(knob_within(ctx, "mask_kb", 164, 32, 1024)),
-        lane_products_(knob_within(ctx, "lane_products", 32, 1, 1024)) {
-    for (const Kernels& each : {of<8>(), of<16>(), of<kWarp>(), of<kWarp, true>()}) {
-      shared_.allow(each.count);
-      shared_.allow(each.fill);
+      : lane_products_(knob_within(ctx, "lane_products", 32, 1, 1024)) {
+    const SharedMemory shared(knob_within(ctx, "mask_kb", 164, 32, 1024));
+    for (const Kernels& each : {of<8>(), of<16>(), of<kWarp>()}) {
+      shared.allow(each.count);
+      shared.allow(each.fill);
     }
+    SharedMemory(kMergedSharedKb).allow(of<kWarp, true>().fill);
   }
 
   // Packs B, and takes the scratch memory for `bins`, which has a bit for each.
-  void prepare(kw_context* ctx, const kw_csr& b, unsigned bins, const RowList (&lists)[kBins],
+  void prepare(kw_context* ctx, const Job& job, unsigned bins, const RowList (&lists)[kBins],
                const BinTally& sampled, BinTally* tally) {
+    const kw_csr& b = job.b;
     spilled_ = {};
     for (int bin = 0; bin < kBins; ++bin) spilled_.count += bins >> bin & 1 ? lists[bin].count : 0;
     if (!bins) return;
@@ -31,6 +33,8 @@ class MaskMethod {
       if (!(bins >> bin & 1)) continue;
       MaskBin& own = bins_[bin];
       shape(bin, sampled.samples[bin]);
+      const bool merges = lanes_[bin] == kWarp && sampled.repeats_in_a > job.a.rows / 3;
+      own.rows_each = merges ? kMostMerged : 1;
       own.list = lists[bin];
       const int64_t saved = int64_t{own.list.count} * own.most_words;
       own.saved_pairs = kw_scratch<uint2>(ctx, saved);
@@ -48,20 +52,24 @@ class MaskMethod {
   void run(Launches& launches, const Job& job, int bin, const BinTally& tally) {
     MaskBin& own = bins_[bin];
     const int lanes = lanes_[bin];
-    const Kernels kernels = lanes == 8                              ? of<8>()
-                            : lanes == 16                           ? of<16>()
-                            : tally.repeated_rows > job.b.rows / 4 ? of<kWarp, true>()
-                                                                    : of<kWarp>();
-    const int bytes = job.counted ? kernels.fill_bytes(own.slots, tally.longest[bin])
+    const bool merges = own.rows_each > 1 || tally.repeats_in_b > job.b.rows / 3;
+    const Kernels kernels = lanes == 8    ? of<8>()
+                            : lanes == 16 ? of<16>()
+                            : merges      ? of<kWarp, true>()
+                                          : of<kWarp>();
+    const int sums = own.rows_each * tally.longest[bin];
+    const int bytes = job.counted ? kernels.fill_bytes(own.slots, sums)
                                   : kernels.count_bytes(own.slots, own.most_words);
     own.group_bytes = (bytes + 15) & ~15;
-    const int rows = kMaskThreads / lanes;
-    launches.add(job.counted ? kernels.fill : kernels.count, ceil_div(own.list.count, rows),
-                 kMaskThreads, rows * own.group_bytes, job, own, packed_);
+    const int groups = kMaskThreads / lanes;
+    const int blocks = ceil_div(own.list.count, groups * own.rows_each);
+    launches.add(job.counted ? kernels.fill : kernels.count, blocks, kMaskThreads,
+                 groups * own.group_bytes, job, own, packed_);
   }
 
  private:
   static constexpr int kLeastLanes = 8, kLaneWords = 6;
+  static constexpr int kMergedSharedKb = 228;  // Three rows' sums need it more than the cache.
 
   struct Kernels {
     void (*count)(Job, MaskBin, PackedRows), (*fill)(Job, MaskBin, PackedRows);
@@ -78,10 +86,9 @@ class MaskMethod {
   void shape(int bin, const BinSample& sample) {
     MaskBin& own = bins_[bin];
     int& lanes = lanes_[bin] = kLeastLanes;
-    while (lanes < kWarp &&
-           (most_products(bin) > lane_products_ * lanes || sample.most_words > kLaneWords * lanes)) {
-      lanes *= 2;
-    }
+    const int wanted = std::max(ceil_div<int>(most_products(bin), lane_products_),
+                                ceil_div<int>(sample.most_words, kLaneWords));
+    while (lanes < std::min(wanted, kWarp)) lanes *= 2;
     own.slots = kWarp;
     while (own.slots < sample.most_words * 3 / 2) own.slots *= 2;
     own.hash_shift = kWordBits - log2_of(own.slots);
@@ -90,7 +97,6 @@ class MaskMethod {
     own.most_entries = std::min(2 * sample.longest + kWarp, kMostMaskEntries);
   }
 
-  const SharedMemory shared_;
   const int lane_products_;
   PackedRows packed_ = {};
   RowList spilled_ = {};

@@ -23,6 +23,7 @@ struct MaskBin {
   int hash_shift;
   int most_entries;  // Of a row of C. A larger row is spilled, and left to a block.
   int group_bytes;
+  int rows_each;  // Of the list, for a group. Above 1, a row is done with those that repeat it.
   // For each row, `most_words` of its table's pairs and their slots. A pair's word stands above
   // the number of the row's columns before it.
   uint2* saved_pairs;
@@ -30,6 +31,20 @@ struct MaskBin {
   int* longest;
   BinnedRow* spilled;
   int* spilled_count;
+
+  // Calls visit(index, row, rows that it stands for) for a group's rows.
+  template <int kLanes, bool kMerged, typename Visit>
+  __device__ void for_rows(Visit visit) const {
+    const int each = kMerged ? rows_each : 1;
+#pragma unroll 1
+    for (int k = 0; k < each; ++k) {
+      const int index = Group<kLanes>::in_grid() * each + k;
+      const BinnedRow row = list.at(index);
+      const int rows = each == 1 ? 1 : warp_most(row.detail % (1 << kMergedBits));
+      if (rows) visit(index, row, rows);
+      __syncwarp();
+    }
+  }
 
   __device__ unsigned home(unsigned word) const { return scramble(word) >> hash_shift; }
   __device__ unsigned next(unsigned slot, int probe) const { return (slot + probe) & (slots - 1); }
@@ -53,8 +68,8 @@ class MaskCounter {
         masks_(arena.take<unsigned>(bin.slots)),
         keys_(arena.take<unsigned>(bin.most_words)) {}
 
-  __device__ void count(const Job& job, const PackedRows& packed) {
-    const BinnedRow row = bin_.list.at(Lanes::in_grid());
+  __device__ void count(const Job& job, const PackedRows& packed, int index, BinnedRow row,
+                        int rows) {
 #pragma unroll 1
     for (int i = Lanes::lane(); i < bin_.slots / 4; i += kLanes) {
       reinterpret_cast<uint4*>(words_)[i] = {kNoWord, kNoWord, kNoWord, kNoWord};
@@ -65,15 +80,17 @@ class MaskCounter {
       full_ |= met.too_long;
       return Extent{met.begin, met.pairs, met.repeats};
     };
-    walker_.walk(job.a, row, extent_of, [&](const WalkBatch& batch) { mark(packed, batch); });
+    walker_.walk(job.a, row, 1, extent_of, [&](const WalkBatch& batch) { mark(packed, batch); });
     __syncwarp();
     int words = list_words();
     bool spills = Lanes::ballot(full_) || words > bin_.most_words;
     if (spills) words = 0;
-    const int size = save(words);
+    const int size = save(index, words);
     spills |= size > bin_.most_entries;
-    if (row.row < 0 || Lanes::lane() != 0) return;
-    bin_.list.rows[Lanes::in_grid()].detail = spills ? -1 : words;
+    if (row.row < 0 || Lanes::lane() >= rows) return;
+    if (Lanes::lane() == 0) bin_.list.rows[index].detail = spills ? 0 : words << kMergedBits | rows;
+    row.row += Lanes::lane();
+    row.first_entry += Lanes::lane() * row.entries;
     job.c_offsets[row.row] = size;
     if (spills) {
       bin_.spilled[atomicAdd(bin_.spilled_count, 1)] = row;
@@ -160,10 +177,10 @@ class MaskCounter {
   }
 
   // Returns the row's size.
-  __device__ int save(int words) const {
+  __device__ int save(int index, int words) const {
     const int most = warp_most(words);
     sort_words<1>(words, most);
-    const int64_t saved = int64_t{Lanes::in_grid()} * bin_.most_words;
+    const int64_t saved = int64_t{index} * bin_.most_words;
     int size = 0;
 #pragma unroll 1
     for (int from = 0; from < most; from += kLanes) {
@@ -190,10 +207,11 @@ template <int kLanes, bool kMerged>
 class MaskFiller {
   using Lanes = Group<kLanes>;
   using Walker = GroupWalker<kLanes, true, kMerged>;
+  static constexpr int kRows = kMerged ? kMostMerged : 1;  // Of A, and of B, in one step.
 
  public:
-  static constexpr int bytes(int slots, int longest) {
-    return Walker::kBytes + slots * sizeof(uint2) + longest * sizeof(kw_value);
+  static constexpr int bytes(int slots, int sums) {
+    return Walker::kBytes + slots * sizeof(uint2) + sums * sizeof(kw_value);
   }
 
   __device__ MaskFiller(const MaskBin& bin, SharedArena arena)
@@ -202,33 +220,39 @@ class MaskFiller {
         table_(arena.take<uint2>(bin.slots)),
         sums_(arena.take<kw_value>(0)) {}
 
-  __device__ void fill(const Job& job, const PackedRows& packed) const {
-    BinnedRow row = bin_.list.at(Lanes::in_grid());
-    const bool has_row = row.detail >= 0;
+  __device__ void fill(const Job& job, const PackedRows& packed, int index, BinnedRow row,
+                       int rows) const {
+    const bool has_row = row.detail > 0;
     if (!has_row) row.entries = 0;
     const int start = has_row ? job.c_offsets[row.row] : 0;
     const int size = has_row ? job.c_offsets[row.row + 1] - start : 0;
     int* const columns = reinterpret_cast<int*>(sums_);
-    restore(row.detail, columns);
+    restore(index, row.detail >> kMergedBits, columns);
     __syncwarp();
 #pragma unroll 2
-    for (int i = Lanes::lane(); i < size; i += kLanes) job.c_columns[start + i] = columns[i];
+    for (int i = Lanes::lane(); i < size; i += kLanes) {
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        if (r < rows) job.c_columns[start + r * size + i] = columns[i];
+      }
+    }
     __syncwarp();
 #pragma unroll 2
-    for (int i = Lanes::lane(); i < size; i += kLanes) sums_[i] = 0;
+    for (int i = Lanes::lane(); i < rows * size; i += kLanes) sums_[i] = 0;
     const auto extent_of = [&](int inner) {
       const unsigned begin = __ldg(job.b.offsets + inner), end = __ldg(job.b.offsets + inner + 1);
       return Extent{begin, end - begin, kMerged && packed.row(inner).repeats};
     };
-    walker_.walk(job.a, row, extent_of, [&](const WalkBatch& batch) { add(job.b, batch); });
+    walker_.walk(job.a, row, rows, extent_of,
+                 [&](const WalkBatch& batch) { add(job.b, batch, rows, size); });
 #pragma unroll 2
-    for (int i = Lanes::lane(); i < size; i += kLanes) job.c_values[start + i] = sums_[i];
+    for (int i = Lanes::lane(); i < rows * size; i += kLanes) job.c_values[start + i] = sums_[i];
   }
 
  private:
   // No search passes an empty slot, so those need no clearing.
-  __device__ void restore(int words, int* columns) const {
-    const int64_t saved = int64_t{Lanes::in_grid()} * bin_.most_words;
+  __device__ void restore(int index, int words, int* columns) const {
+    const int64_t saved = int64_t{index} * bin_.most_words;
 #pragma unroll 1
     for (int i = Lanes::lane(); i < words; i += kLanes) {
       const uint2 pair = __ldcs(bin_.saved_pairs + saved + i);
@@ -246,9 +270,9 @@ class MaskFiller {
 
   // The products of one entry have different columns. So the entries of a step take turns, and
   // need no atomics.
-  __device__ void add(const kw_csr& b, const WalkBatch& batch) const {
+  __device__ void add(const kw_csr& b, const WalkBatch& batch, int rows, int size) const {
     unsigned columns[kWalkSteps];
-    kw_value values[kWalkSteps][kMerged ? kMostMerged : 1];
+    kw_value values[kWalkSteps][kRows];
     MergedEntries merged[kWalkSteps];
     uint2 pairs[kWalkSteps];
 #pragma unroll
@@ -284,16 +308,27 @@ class MaskFiller {
         } while (before > kMostMaskEntries);
       }
       kw_value* sum = sums_ + (before + __popc(pairs[j].y & ~(~0u << columns[j] % kWordBits)));
-      kw_value product = values[j][0] * walker_.scale(kMerged ? merged[j].first : batch.entries[j]);
-      if constexpr (kMerged) {
+      kw_value products[kRows];
 #pragma unroll
-        for (int k = 1; k < kMostMerged; ++k) {
-          if (k < merged[j].count) product += values[j][k] * walker_.scale(merged[j].first + k);
+      for (int r = 0; r < kRows; ++r) {
+        const int first = kMerged ? merged[j].first : batch.entries[j];
+        products[r] = values[j][0] * walker_.scale(first, r);
+#pragma unroll
+        for (int k = 1; k < kRows; ++k) {
+          if (k < merged[j].count) products[r] += values[j][k] * walker_.scale(first + k, r);
         }
       }
       const int own_turn = present ? batch.turns[j] : -1, last_turn = warp_most(own_turn);
       const auto take_turn = [&](int turn) {
-        if (own_turn == turn) *sum += product;
+        kw_value old[kRows];
+#pragma unroll
+        for (int r = 0; r < kRows; ++r) {
+          if (own_turn == turn && r < rows) old[r] = sum[r * size];
+        }
+#pragma unroll
+        for (int r = 0; r < kRows; ++r) {
+          if (own_turn == turn && r < rows) sum[r * size] = old[r] + products[r];
+        }
         __syncwarp();
       };
       take_turn(0);
@@ -318,14 +353,18 @@ template <int kLanes>
 __global__ void __launch_bounds__(kMaskThreads, kLanes == kWarp ? 20 : 24) count_masked(
     const __grid_constant__ Job job, const __grid_constant__ MaskBin bin, const PackedRows packed) {
   const Overlap overlap;
-  MaskCounter<kLanes>(bin, group_arena<kLanes>(bin)).count(job, packed);
+  bin.for_rows<kLanes, kLanes == kWarp>([&](int index, const BinnedRow& row, int rows) {
+    MaskCounter<kLanes>(bin, group_arena<kLanes>(bin)).count(job, packed, index, row, rows);
+  });
 }
 
 template <int kLanes, bool kMerged>
-__global__ void __launch_bounds__(kMaskThreads, kMerged ? 14 : 18) fill_masked(
+__global__ void __launch_bounds__(kMaskThreads, kMerged ? 10 : 18) fill_masked(
     const __grid_constant__ Job job, const __grid_constant__ MaskBin bin, const PackedRows packed) {
   const Overlap overlap;
-  MaskFiller<kLanes, kMerged>(bin, group_arena<kLanes>(bin)).fill(job, packed);
+  bin.for_rows<kLanes, kMerged>([&](int index, const BinnedRow& row, int rows) {
+    MaskFiller<kLanes, kMerged>(bin, group_arena<kLanes>(bin)).fill(job, packed, index, row, rows);
+  });
 }
 
 }  // namespace spgemm

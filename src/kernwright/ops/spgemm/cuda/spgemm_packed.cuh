@@ -7,8 +7,6 @@ namespace spgemm {
 
 constexpr int kLongestPackedRow = 4096;
 
-// Up to so many rows of B with the same columns are walked as one.
-constexpr int kMostMerged = 3;
 constexpr int kPackedRowsEach = 30;  // For a warp: whole blocks of 2, 3, 5 or 6 unknowns.
 
 struct __align__(8) PackedRow {
@@ -26,23 +24,6 @@ struct PackedRows {
     return bit_cast<PackedRow>(__ldg(reinterpret_cast<const int2*>(rows) + inner));
   }
 };
-
-// Whether this lane's row repeats the row of the lane before, within a run of kMostMerged.
-__device__ inline bool repeats_row(const kw_csr& b, unsigned begin, unsigned length) {
-  constexpr int kInFlight = 4;
-  bool equal = length == __shfl_up_sync(kAllLanes, length, 1) && lane_id() > 0;
-  equal &= length > 0 && length <= kLongestPackedRow;
-#pragma unroll 1
-  for (unsigned from = 0; equal && from < length; from += kInFlight) {
-#pragma unroll
-    for (int j = 0; j < kInFlight; ++j) {
-      const kw_index* own = b.columns + begin + min(from + j, length - 1);
-      equal &= __ldg(own) == __ldg(own - length);
-    }
-  }
-  const unsigned differing = __ballot_sync(kAllLanes, !equal);
-  return __clz(differing << (kWarp - 1 - lane_id())) % kMostMerged > 0;
-}
 
 // A warp packs its rows from the position of their first entry on.
 __global__ void __launch_bounds__(kBinThreads)
@@ -87,11 +68,11 @@ __global__ void __launch_bounds__(kBinThreads)
       written += __popc(stored);
     }
   }
-  const bool repeats = repeats_row(b, begin, end - begin);
+  const bool repeats = repeats_row(b, begin, too_long ? 0 : end - begin);
   const uint16_t pairs = too_long ? 0 : own_end - own_begin;
   if (row < rows) packed.rows[row] = {own_begin, pairs, repeats, too_long};
   const int repeated = __syncthreads_count(repeats);
-  if (thread_id() == 0 && repeated) atomicAdd(&tally->repeated_rows, repeated);
+  if (thread_id() == 0 && repeated) atomicAdd(&tally->repeats_in_b, repeated);
 }
 
 }  // namespace spgemm
