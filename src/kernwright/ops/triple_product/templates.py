@@ -8,7 +8,12 @@ from typing import NamedTuple
 from kernwright.core.candidate import Candidate, Template
 from kernwright.core.device import Device, DeviceKind
 from kernwright.ops.spgemm import cpu_templates, cuda_templates
-from kernwright.ops.spgemm.cuda_reuse_templates import GATHER_BYTES, RESIDENT, ReuseMethod
+from kernwright.ops.spgemm.cuda_reuse_templates import (
+    GATHER_BYTES,
+    PERMUTE_PRODUCTS,
+    RESIDENT,
+    ReuseMethod,
+)
 from kernwright.problems.sparse.candidates import native_candidate, tunable
 from kernwright.problems.sparse.cpu_tuning import (
     SLEEPING_FACTOR,
@@ -74,6 +79,8 @@ def first_guess(counts: ProductCounts, device: Device) -> dict[str, int]:
     most_bytes = MEMORY_SHARE * device.memory_bytes / max(counts.total, 1)
     if device.kind == "cuda":
         method = ReuseMethod.GATHER if most_bytes >= GATHER_BYTES else ReuseMethod.SCATTER
+        if method == ReuseMethod.GATHER and counts.total >= PERMUTE_PRODUCTS:
+            method = ReuseMethod.PERMUTE
         return {"right_first": int(counts.right_first), "method": int(method), "resident": 8}
     threads = threads_for(counts.total / SLEEPING_FACTOR)
     return {
