@@ -25,6 +25,7 @@ MERGE_THREADS, MERGE_ENTRIES, MERGE_PRODUCTS = 128, 9, 1024
 WARP_ROWS, WARP_OVERHEAD_BYTES = 4, 640
 BLOCK_OVERHEAD_BYTES = 1792
 MAX_UNCOUNTED = 2**27
+MASK_ENTRIES = 1023
 
 NARROW_COLUMNS = 2**16
 """Up to here, the planned product's bitmaps are cheap."""
@@ -89,7 +90,9 @@ def _one_shot_options(f: ProductFeatures, device: Device, value_bytes: int) -> l
 def _general_options(f: ProductFeatures, prefetch: int) -> list[_Option]:
     """The methods for rows of any kind."""
     binned = _binned(f)
-    if f.products > (MAX_UNCOUNTED if f.b.cols <= NARROW_COLUMNS else LARGE_PRODUCTS):
+    suits_masks = f.collision_rate >= 4 and f.row_length.p90 <= MASK_ENTRIES
+    suits_bitmaps = f.b.cols <= NARROW_COLUMNS and not suits_masks
+    if f.products > (MAX_UNCOUNTED if suits_bitmaps else LARGE_PRODUCTS):
         return [binned]
     planned = _planned(f, prefetch)
     heaviest_us = 1.2e-3 * f.row_products.max  # The planned product gives it one block.
@@ -117,7 +120,7 @@ def _binned(f: ProductFeatures) -> _Option:
     if f.collision_rate < 2 or f.row_products.mean < 64:
         work_us = 1.45e-5 * f.products + 2e-5 * f.a.rows  # As tiles.
     else:
-        work_us = 3e-6 * f.products + 1.2e-5 * f.nnz + 6e-5 * f.a.rows
+        work_us = 2e-6 * f.products + 1.4e-5 * f.nnz + 2e-4 * f.a.rows
     return _Option(130 + work_us, tunable(binned_candidate(), choices, [guess]))
 
 

@@ -75,7 +75,9 @@ class SpgemmProblem(SparseProblem):
 
 def general_candidate(kind: DeviceKind, products: float) -> Candidate:
     """One shot, for matrices of which nothing is known but a guess at their products."""
-    return (cuda_templates if kind == "cuda" else cpu_templates).general_candidate(products)
+    if kind == "cuda":
+        return cuda_templates.general_candidate(products)
+    return cpu_templates.general_candidate(products)
 
 
 PROBLEM = SpgemmProblem
