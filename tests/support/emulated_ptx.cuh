@@ -73,12 +73,6 @@ inline uint32_t transpose(uint32_t matrix) {
   return at(t) | at(t + 1) << 16;
 }
 
-inline void store_transposed(bf16* row, const Fragments& f) {
-  const Fragments* all = gather(f);
-  const int m = emulator::lane() / 8, r = emulator::lane() % 8;
-  for (int g = 0; g < 8; ++g) row[g].bits = all[g * 4 + r / 2].r[m] >> r % 2 * 16;
-}
-
 [[gnu::no_sanitize("address", "undefined")]] inline void mma(float (&c)[4], const Fragments& a,
                                                              uint32_t b0, uint32_t b1) {
   struct Operands {

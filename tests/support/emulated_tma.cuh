@@ -13,13 +13,16 @@ struct CUtensorMap {
 
 namespace tma {
 
-// For one arrival in each phase.
 struct Barrier {
-  int phase, missing_bytes;
+  int phase, arrivals, missing_arrivals, missing_bytes;
 
-  void init(int) { phase = missing_bytes = 0; }
-  void arrive_expecting(int bytes) { missing_bytes = bytes; }
-  void receive(int bytes) { phase += (missing_bytes -= bytes) == 0; }
+  void init(int count) { *this = {0, count, count, 0}; }
+  void arrive() { arrive_expecting(0); }
+  void arrive_expecting(int bytes) { --missing_arrivals, receive(-bytes); }
+  void receive(int bytes) {
+    missing_bytes -= bytes;
+    if (!missing_bytes && !missing_arrivals) ++phase, missing_arrivals = arrivals;
+  }
   void wait(uint32_t parity) {
     while (phase % 2 == parity) emulator::yield();
   }

@@ -5,16 +5,7 @@
 
 #include "ptx.cuh"
 
-// Every block must call this before it touches memory that the previous kernel may use. The next
-// kernel is let in only then, so it never overlaps any but this one.
-__device__ inline void await_predecessor() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-// The halves of that, for two kernels of one call whose blocks do not all depend on each other.
+// These two serve kernels of one call whose blocks do not all depend on each other.
 __device__ inline void admit_successor() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
@@ -25,6 +16,13 @@ __device__ inline void await_predecessor_only() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+// Every block must call this before it touches memory that the previous kernel may use. The next
+// kernel is let in only then, so it never overlaps any but this one.
+__device__ inline void await_predecessor() {
+  await_predecessor_only();
+  admit_successor();
 }
 
 // One thread prefetches a range into L2, which is safe at any time. Its start and size are

@@ -48,22 +48,6 @@ __device__ inline uint32_t transpose(uint32_t matrix) {
   return result;
 }
 
-// The inverse of load_transposed.
-__device__ inline void store_transposed(bf16* row, const Fragments& f) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%4], {%0,%1,%2,%3};" ::"r"(f.r[0]),
-               "r"(f.r[1]), "r"(f.r[2]), "r"(f.r[3]), "r"(shared_address(row))
-               : "memory");
-#else
-  const unsigned lane = threadIdx.x % 32;
-#pragma unroll
-  for (int m = 0; m < 4; ++m) {
-    const uint32_t to = __shfl_sync(~0u, shared_address(row), m * 8 + lane / 4) + lane % 4 * 4;
-    asm volatile("st.shared.b32 [%0], %1;" ::"r"(to), "r"(transpose(f.r[m])) : "memory");
-  }
-#endif
-}
-
 // c (16×8) += a (16×16) · b (16×8). The matrices of `a` go down first, then across; b0 and b1 hold
 // b's upper and lower half, transposed. Lane 4g + t holds c[g][2t, 2t+1] and c[g+8][2t, 2t+1].
 __device__ inline void mma(float (&c)[4], const Fragments& a, uint32_t b0, uint32_t b1) {

@@ -100,7 +100,7 @@ struct DotProducts {
   float key_scale = 1.0f, query_scale = 1.0f;
 
   __device__ DotProducts(const Stage& stage, unsigned lane) {
-    // A right operand has a left one's registers in another order. Loading beats moving them.
+    // A right operand has a left one's registers in another order. Loading is shorter than moving.
     const auto left = [&](int row, int step) {
       return ptx::load_matrices(tiles::down_first(stage.tokens, row, step * 16, lane));
     };

@@ -16,8 +16,6 @@ constexpr bool kHasTma = kArchitectures[0] == 900;
 constexpr bool kHasTma = false;
 #endif
 
-constexpr int kGroup = 4;  // Producers, one for each tensor core.
-
 // Rows from `present` on become zeros, and columns from `columns` on are left alone.
 template <int Stride, int Panels, int Rows>
 __device__ inline void copy_tile(tiles::Tile<Panels, Rows>& tile, int first_row, const bf16* source,
@@ -53,7 +51,7 @@ __device__ inline void prefetch_tokens(const Arguments<Form>& call, const StateS
   prefetch(call.beta + at * Form::kValueHeads);
 }
 
-template <typename Mma>
+template <int Stages, typename Mma>
 struct AsyncLoader {
   struct Sources {
     template <typename Form>
@@ -63,6 +61,13 @@ struct AsyncLoader {
   };
 
   __device__ void set_up(const Sources&) {}
+  __device__ void expect_consumers(int) {}
+
+  // `threads` counts the consumers and a producer. The named barriers below these are the ring's.
+  __device__ void release(int stage, int threads) { ptx::barrier_arrive(Stages + stage, threads); }
+  __device__ void await_release(unsigned item, int threads) {
+    ptx::barrier_wait(Stages + item % Stages, threads);
+  }
 
   template <bool Outputs, typename Plan>
   __device__ void start_chunk(const Plan& plan, const StateSlice& slice, int chunk, unsigned,
@@ -103,9 +108,11 @@ struct AsyncLoader {
   }
 };
 
-// Thousands of cp.async would hold up the consumers' own reads of shared memory.
+// So many cp.async would hold up the consumers' own reads of shared memory.
 template <int Stages>
 struct TmaLoader {
+  static constexpr int kGroup = 4;  // Producers, one for each tensor core.
+  static constexpr int kBoxes = 5;  // Two of keys, two of queries and one of values.
   static constexpr int kBoxBytes = kChunk * tiles::kPanel * sizeof(bf16);
 
   struct Sources {
@@ -126,6 +133,19 @@ struct TmaLoader {
 
   tma::Barrier landed[Stages];
 
+  // Where a named barrier releases a stage, racecheck reports races with clear_rows.
+  tma::Barrier released[Stages];
+
+  __device__ void expect_consumers(int threads) {
+#pragma unroll
+    for (int stage = 0; stage < Stages && threadIdx.x == 0; ++stage) released[stage].init(threads);
+  }
+  __device__ void release(int stage, int) { released[stage].arrive(); }
+  __device__ void await_release(unsigned item, int) {
+    released[item % Stages].wait(item / Stages % 2);
+    __syncwarp();
+  }
+
   // Left to the last warp, which has the least to do with the schedule.
   __device__ void set_up(const Sources& sources) {
     if (threadIdx.x != blockDim.x - 1) return;
@@ -145,7 +165,7 @@ struct TmaLoader {
     tma::Barrier& barrier = landed[item % Stages];
     const int first = slice.begin + chunk * kChunk, key = key_head(plan.call, slice) * kDim;
     const int value = slice.head * kDim + slice.first_row;
-    barrier.arrive_expecting((Outputs ? 5 : 4) * kBoxBytes);
+    barrier.arrive_expecting((Outputs ? kBoxes : kBoxes - 1) * kBoxBytes);
 #pragma unroll
     for (int column = 0; column < kDim; column += tiles::kPanel) {
       tma::load(stage.tokens.at(0, column), plan.sources.k, {key + column, first}, barrier);
@@ -166,7 +186,10 @@ struct TmaLoader {
     tma::load(&stage, part.data, part.bytes, landed[item % Stages]);
   }
 
-  __device__ void await_part(unsigned item) { landed[item % Stages].wait(item / Stages % 2); }
+  __device__ void await_part(unsigned item) {
+    landed[item % Stages].wait(item / Stages % 2);
+    __syncwarp();
+  }
 
   // A producer's products stall the wgmma of the whole warpgroup, though they take only one of its
   // four tensor cores. So four producers wait for each other's chunks, and stall it together.
@@ -183,7 +206,7 @@ struct TmaLoader {
     uint4* boxes = reinterpret_cast<uint4*>(&stage);
     for (int i = first * kRowVectors + lane; i < kBoxVectors; i += kWarp) {
 #pragma unroll
-      for (int box = 0; box < 5; ++box) boxes[box * kBoxVectors + i] = {};
+      for (int box = 0; box < kBoxes; ++box) boxes[box * kBoxVectors + i] = {};
     }
     tma::fence_writes();
   }

@@ -18,8 +18,9 @@ struct Roles {
   using Mma = std::conditional_t<Thick, wgmma::WarpgroupMma, tiles::WarpMma>;
   static constexpr bool kSplits = Thick;
   static constexpr int kStages = Thick || PREPARERS < 4 ? PREPARERS : 4;
-  using Loader = std::conditional_t<Thick && kHasTma, TmaLoader<kStages>, AsyncLoader<Mma>>;
-  static constexpr int kWarps = Thick ? kBands + 4 : kSliceBands + kStages;
+  using Loader =
+      std::conditional_t<Thick && kHasTma, TmaLoader<kStages>, AsyncLoader<kStages, Mma>>;
+  static constexpr int kWarps = Thick ? kBands + 4 : kSliceBands + 4;
 
   // A summary has twice the consumers. Each stage must keep to one producer.
   template <bool Outputs>
@@ -47,15 +48,16 @@ struct PrefillPlan {
 };
 
 // A ring of stages, each with two barriers that its producer shares with the consumers.
-template <int Stages>
+template <int Stages, typename Loader>
 struct StageRing {
   Stage* stages;
   int threads;  // At a barrier.
+  Loader& loader;
   int at = 0;
 
   // Every item's release is claimed, if only by a producer that has no more to do.
   __device__ Stage& claim(unsigned item) const {
-    if (item >= Stages) ptx::barrier_wait(Stages + item % Stages, threads);
+    if (item >= Stages) loader.await_release(item - Stages, threads);
     return stages[item % Stages];
   }
   __device__ void publish(unsigned item) const { ptx::barrier_arrive(item % Stages, threads); }
@@ -68,7 +70,7 @@ struct StageRing {
     return stages[after(ahead)];
   }
   __device__ void release() {
-    ptx::barrier_arrive(Stages + at, threads);
+    loader.release(at, threads);
     at = at + 1 == Stages ? 0 : at + 1;
   }
 };
@@ -117,9 +119,7 @@ __device__ inline int produce_slice(const PrefillPlan<Form, Roles>& plan, const 
       // Tokens past the slice's end change nothing.
       const Gates gates = int(lane) < present ? stored.activate() : Gates{0.0f, 0.0f};
       prepare_chunk<Form::kNormalize, Outputs>(stage, gates, plan.call.scale, lane, [&] {
-        // Consumers may be waiting for a slice's first chunks.
-        const bool urgent = item < first_chunk + kGroup;
-        loader.await_chunk(item, urgent ? item + 1 : end, present, stage, lane);
+        loader.await_chunk(item, end, present, stage, lane);
       });
     }
     ring.publish(item);

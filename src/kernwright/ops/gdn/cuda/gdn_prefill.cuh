@@ -7,6 +7,21 @@
 
 namespace gdn {
 
+// A thread's registers. A thick block starts with 168 for each of its three warpgroups.
+constexpr int kConsumerRegisters = 216, kProducerRegisters = 144;
+constexpr int kSummaryConsumerRegisters = 184, kSummaryProducerRegisters = 136;
+
+// Warps w and w + 4 share a scheduler, so the first chunks go to those far from consumer 0. Through
+// many chunks, a thin slice's consumers gain more from having theirs to themselves.
+template <typename Roles>
+__device__ inline int producer_number(int warp, const StateSlice& slice) {
+  constexpr int kSchedulers = 4, kManyChunks = 7, kIdle = Roles::kStages;
+  if (Roles::kSplits || slice.chunks() < kManyChunks) return Roles::kWarps - 1 - warp;
+  const int scheduler = warp % kSchedulers;
+  if (scheduler < slice.bands) return kIdle;
+  return (warp < kSchedulers ? kSchedulers - slice.bands : 0) + kSchedulers - 1 - scheduler;
+}
+
 template <typename Form, typename Roles>
 __global__ void __launch_bounds__(Roles::kWarps* kWarp, 1)
     prefill_kernel(const __grid_constant__ PrefillPlan<Form, Roles> plan) {
@@ -16,27 +31,28 @@ __global__ void __launch_bounds__(Roles::kWarps* kWarp, 1)
   SliceQueue<Form> queue(plan.call, plan.schedule, shared.tasks);
   const StateSlice& slice = queue.slice;
   if (Roles::kSplits) prefetch_tokens(plan.call, slice);
-  if (Roles::kSplits) __syncthreads();
+  shared.loader.expect_consumers(slice.bands * kWarp);
+  if (Roles::kSplits) __syncthreads();  // For the loader.
   const int warp = uniform_warp_id(), lane = lane_id();
-  StageRing<Roles::kStages> ring{shared.stages, uniform((slice.bands + 1) * kWarp)};
-  // Warps w and w + 4 share a scheduler, so the first chunks go to those far from consumer 0.
-  const int producer = Roles::kWarps - 1 - warp;
+  StageRing<Roles::kStages, typename Roles::Loader> ring{
+      shared.stages, uniform((slice.bands + 1) * kWarp), shared.loader};
+  const int producer = uniform(producer_number<Roles>(warp, slice));
   if (Roles::kSplits && uniform(slice.sequence < 0)) {
     // The host could only bound the number of tasks.
   } else if (!Roles::kSplits || uniform(slice.job == Job::kOutputs)) {
-    if (warp >= kSliceBands) {
-      Roles::Mma::template lower_registers<144>();
+    if (warp >= (Roles::kSplits ? kSliceBands : slice.bands)) {
+      Roles::Mma::template lower_registers<kProducerRegisters>();
       produce<true>(plan, queue, ring, shared, producer, lane);
-    } else if (Roles::kSplits || warp < slice.bands) {
-      Roles::Mma::template raise_registers<216>();
+    } else {
+      Roles::Mma::template raise_registers<kConsumerRegisters>();
       do consume(plan, slice, ring, warp, lane);
       while (Roles::kSplits && queue.advance(plan.schedule, shared.tasks));
     }
   } else if (warp >= kBands) {
-    Roles::Mma::template lower_registers<136>();
+    Roles::Mma::template lower_registers<kSummaryProducerRegisters>();
     produce<false>(plan, queue, ring, shared, producer, lane);
   } else {
-    Roles::Mma::template raise_registers<184>();
+    Roles::Mma::template raise_registers<kSummaryConsumerRegisters>();
     summarize(plan, slice, ring, warp, lane);
   }
   // The call must not seem over while its first pass runs.

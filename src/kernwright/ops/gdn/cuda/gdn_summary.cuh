@@ -47,10 +47,10 @@ struct SummaryPart {
   }
 };
 
-// Sets a band's part of the diagonal, and returns what it was in rows lane / 4 and 8 below that.
-// Only the lanes for which on_diagonal holds have any.
+// Whether a lane holds any of the diagonal: two elements, in row lane / 4 and 8 below that.
 __device__ inline bool on_diagonal(unsigned lane) { return lane / 8 == lane % 4; }
 
+// Sets a band's part of the diagonal, and returns what this lane's was.
 __device__ inline float2 replace_diagonal(Block (&blocks)[kSteps], float value, int band,
                                           unsigned lane) {
   const int own = on_diagonal(lane) ? 2 * band + int(lane) / 4 % 2 : -1;
