@@ -34,7 +34,9 @@ NEVER = -1
 
 # Rough costs, which only decide after how many calls the first conversion is tried.
 CALL_S_PER_ENTRY = {"cpu": 8e-10, "cuda": 5e-12}
-CONVERSION_S_PER_ENTRY = {"cpu": 8e-9, "cuda": 1e-8}
+CONVERSION_S_PER_ENTRY = {"cpu": 8e-9, "cuda": 5e-10}
+THROUGH_HOST_S_PER_ENTRY = 1e-8
+"""More, for the formats of a GPU that are laid out on the host."""
 CONVERSION_S = 2e-3
 LAUNCH_S = {"cpu": 0.0, "cuda": 5e-6}
 """A kernel that is quicker than this waits for the host, and conversion gains nothing."""
@@ -84,6 +86,9 @@ class DenseProduct:
         is_tuned = self._tuning_file.exists() and not is_capturing(arrays)
         self._calls_to_pay = self._estimated_calls_to_pay()
         self._direct.calls_left = 0 if is_tuned else self._calls_to_pay
+        self._calls_for_host = 0
+        if self._device.kind == "cuda" and not is_tuned:
+            self._calls_for_host = self._calls_that_save(THROUGH_HOST_S_PER_ENTRY * pattern.nnz)
         self.fastest: Multiply = self._direct.run
         self.method = "csr"
         """Which kernel `fastest` is: `csr`, `converted`, `vendor` or `registry ID`."""
@@ -94,7 +99,7 @@ class DenseProduct:
         """`x` is plain. `out` holds a destination, if there is one; None says that it is unfit."""
         is_due = self.method == "csr" and self._direct.calls_left == 0
         if is_due and not is_capturing(self._arrays):
-            self._convert(x)
+            self._convert_or_wait(x)
         y = self.fastest(x, *out)
         return self.scaled(x, 1.0, 0.0, out) if y is None else y
 
@@ -136,12 +141,25 @@ class DenseProduct:
         return best
 
     def _estimated_calls_to_pay(self) -> int:
+        per_entry_s = CONVERSION_S_PER_ENTRY[self._device.kind]
+        return self._calls_that_save(CONVERSION_S + per_entry_s * self._pattern.nnz)
+
+    def _calls_that_save(self, cost_s: float) -> int:
         kind, nnz = self._device.kind, self._pattern.nnz
         call_s = CALL_S_PER_ENTRY[kind] * nnz * (1 + (self._width - 1) / 8)
         saving_s = EXPECTED_SAVING * (call_s - LAUNCH_S[kind])
         if saving_s <= 0 or self._width == 0:
             return NEVER
-        return math.ceil((CONVERSION_S + CONVERSION_S_PER_ENTRY[kind] * nnz) / saving_s)
+        return math.ceil(cost_s / saving_s)
+
+    def _convert_or_wait(self, x: Any) -> None:
+        """The format is only chosen now, since the features take time too."""
+        calls, self._calls_for_host = self._calls_for_host, 0
+        if calls > 0 and not cuda_templates.converts_on_device(self._template.guesses[0]):
+            self._direct.calls_left = calls
+            self._calls_to_pay += calls
+        else:
+            self._convert(x)
 
     def _converted(self, settings: tuning.Settings) -> Multiply:
         candidate = self._template.instantiate(settings)
@@ -193,7 +211,7 @@ class DenseProduct:
     def _convert(self, x: Any, rounds: int = 2) -> None:
         """Keeps the fastest of CSR, the converted format, the registry and the caller's library."""
         arrays = self._arrays
-        self._direct.calls_left = NEVER
+        self._direct.calls_left, self._calls_for_host = NEVER, 0
         settings = tuning.remembered(self._tuning_file, self._template) or self._template.guesses[0]
         sparse_kernel(self._template.candidate, self._dtype, self._device)  # Built off the clock.
         if self._registered is None:

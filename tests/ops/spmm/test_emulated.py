@@ -90,6 +90,26 @@ def test_columns_too_far_apart_for_16_bits(check):
         check(a, dense(a, 1, rng), knobs)
 
 
+def test_far_columns_on_few_pages_keep_16_bits(check):
+    rng = np.random.default_rng(2)
+    x = rng.uniform(-1, 1, (300_000, 1))
+
+    def scratch_bytes(pages):
+        rows = [[5 + i, 70_000 + i % pages * 2048] for i in range(512)]
+        return check(from_rows(rows, len(x), rng), x, {"threads": 64, "entries": 8})
+
+    assert scratch_bytes(3) == scratch_bytes(30) < scratch_bytes(40)
+
+
+def test_slices_that_must_save_bytes_need_shared_tables(check):
+    rng = np.random.default_rng(2)
+    shifted = from_rows([range(i, i + 8) for i in range(640)], 650, rng)
+    unlike = from_rows([rng.choice(650, 8, replace=False) for _ in range(640)], 650, rng)
+    x = dense(shifted, 1, rng)
+    assert check(shifted, x, {"slices": 2}) == check(shifted, x, {"slices": 1})
+    assert check(unlike, x, {"slices": 2}) < check(unlike, x, {"slices": 1})
+
+
 def test_columns_too_far_apart_for_24_bits(check):
     rng, cols = np.random.default_rng(2), (1 << 24) + 70_000
     rows = [[0, 70_000], *[[5]] * 300, [1, cols - 1], *[[cols - 9]] * 300, range(0, cols, 50_000)]

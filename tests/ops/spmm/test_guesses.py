@@ -35,7 +35,7 @@ def test_guesses_set_every_knob_to_one_of_its_choices(name):
 
 def test_a_grid_gets_slices_and_bundles():
     matrix = grid(40, 3, np.random.default_rng(0))
-    assert template_for(matrix, 1).guesses[0]["slices"] == 1
+    assert template_for(matrix, 1).guesses[0]["slices"] == 2
     assert template_for(matrix, 32).guesses[0]["bundle"] > 1
 
 
@@ -54,3 +54,17 @@ def test_a_light_load_gets_segments_and_a_heavy_scattered_one_panels():
     many = GPU.model_copy(update={"processors": 132})
     assert template_for(matrix, 1).guesses[0]["panels"] == 1
     assert template_for(matrix, 1, many).guesses[0]["row_segments"] == 1
+
+
+def test_a_mesh_is_clustered_and_a_graph_is_laid_out_on_the_device():
+    rng = np.random.default_rng(0)
+    mesh = template_for(grid(40, 3, rng), 128).guesses[0]
+    graph = template_for(scattered(rng.zipf(2.2, 4000).clip(3, 500), 4000, rng), 128).guesses[0]
+    assert not cuda_templates.converts_on_device(mesh)
+    assert cuda_templates.converts_on_device(graph)
+
+
+def test_a_dense_graph_takes_one_narrow_strip_at_a_time():
+    rng = np.random.default_rng(0)
+    first = template_for(scattered(rng.poisson(30, 1000), 1000, rng), 256).guesses[0]
+    assert (first["strip"], first["side"]) == (256, 1)

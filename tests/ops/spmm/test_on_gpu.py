@@ -59,3 +59,14 @@ def test_the_formats_of_large_matrices_are_clean_under_the_sanitizers(knob):
     judge, template = judge_and_template(1, "f64", matrix)
     settings = template.guesses[0] | {"slices": 0, "row_segments": 0, "threads": 128, knob: 1}
     assert_clean(judge, template.instantiate(settings))
+
+
+@pytest.mark.parametrize(
+    ("columns", "knobs"),
+    [(1, {"entries": 8, "stagger": 1}), (1, {"slices": 1}), (24, {"bundle": 1, "reorder": 0})],
+    ids=["pages", "slices", "plain rows"],
+)
+def test_the_layouts_that_the_device_writes_are_clean_under_the_sanitizers(columns, knobs):
+    band = sp.diags_array([1.0] * 3, offsets=[0, 1, 70_000], shape=(3000, 80_000), format="csr")
+    judge, template = judge_and_template(columns, "f64", band if columns == 1 else None)
+    assert_clean(judge, template.candidate.model_copy(update={"params": knobs}))

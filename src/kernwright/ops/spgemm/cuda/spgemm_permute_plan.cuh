@@ -165,7 +165,7 @@ class Permute {
   }
 
  private:
-  static constexpr int kTilesAhead = 4;  // For each multiprocessor.
+  static constexpr int kTilesAhead = 2;  // For each multiprocessor.
 
   int64_t threads() const { return int64_t{plan_.tiles} * kThreads; }
 

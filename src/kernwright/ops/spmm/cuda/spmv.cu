@@ -1,8 +1,9 @@
 // y = A·x in one launch, from one of four formats that set-up builds.
 //
 // Knobs: `slices`, `panels` and `row_segments` ask for those formats, in that order, and each gives
-// way where A does not suit it. Tiles suit any matrix. A block has `threads`; in tiles, a thread
-// takes `entries`, and `window` allows windows of x; `stagger` loads the columns before the values.
+// way where A does not suit it; with `slices` 2, also where they save no bytes. Tiles suit any
+// matrix. A block has `threads`; in tiles, a thread takes `entries`, and `window` allows windows of
+// x; `stagger` loads the columns before the values.
 #include "spmv_panels.cuh"
 #include "spmv_row_segments.cuh"
 #include "spmv_slices.cuh"

@@ -139,17 +139,19 @@ class TilePlan : public MultiplyPlan {
  public:
   TilePlan(kw_context* ctx, const HostCsr& a, int threads, int entries, bool staggered,
            bool windows)
-      : threads_(threads), entries_(entries), capacity_(threads * entries) {
+      : threads_(std::min(threads, most_tile_threads(entries))),
+        entries_(entries),
+        capacity_(threads_ * entries) {
     const TileDivision division(ctx, a, capacity_, /*pieces_share_tiles=*/true);
     count_ = division.tiles.size();
     const TileRange* tiles = upload(ctx, division.tiles.data(), count_);
     TileSurvey* surveyed = kw_scratch<TileSurvey>(ctx, count_);
-    launch(ctx, entries == 4 ? survey_tiles<4> : survey_tiles<8>, count_, threads, division.places,
+    launch(ctx, entries == 4 ? survey_tiles<4> : survey_tiles<8>, count_, threads_, division.places,
            tiles, surveyed);
     const Buffer<TileSurvey> surveys = download(ctx, surveyed, count_);
     const std::vector<unsigned> order = order_by_coding(division.tiles, surveys.get());
     allocate(ctx);
-    launch(ctx, entries == 4 ? write_tiles<4> : write_tiles<8>, count_, threads, division.places,
+    launch(ctx, entries == 4 ? write_tiles<4> : write_tiles<8>, count_, threads_, division.places,
            tiles, surveyed, upload(ctx, order.data(), count_), device_);
     if (windows) add_windows(ctx, a, order, surveys.get());
     device_.prefetch_lines = prefetch_lines(ctx, a);
