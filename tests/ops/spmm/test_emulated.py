@@ -131,6 +131,15 @@ def test_panels(check, lengths, cols, dtype):
     assert check(a, x, {"panels": 1}) != check(a, x, {}), "The memory is that of tiles."
 
 
+def test_panels_take_a_band_with_some_far_columns(check):
+    rng, cols = np.random.default_rng(7), 900_000
+    near = 500_000 + np.arange(6000)[:, None] + rng.integers(400, size=(6000, 4))
+    rows = np.hstack([near, rng.integers(cols, size=near.shape)])
+    a = from_rows(rows, cols, rng)
+    x = dense(a, 1, rng)
+    assert check(a, x, {"panels": 1}) != check(a, x, {}), "The memory is that of tiles."
+
+
 @pytest.mark.parametrize(
     ("lengths", "cols"), [([4] * 50, 100), ([2] * 9000, 4_000_000), ([30_000, 1], 40_000)]
 )

@@ -19,7 +19,8 @@ KERNELS = Path(__file__).parent / "cuda"
 # bandwidth from the streaming load on.
 _TINY_LOAD, _SMALL_LOAD, _MIDDLING_LOAD, _STREAMING_LOAD = 250, 500, 1600, 6000
 _STAGGERED_LOAD, _PADDED_LOAD, _HEAVY_LOAD = 1000, 2200, 20_000
-_PANEL_SPAN, _EVEN_SPANS = 1 << 15, 0.6
+_PANEL_SPAN, _PANEL_ROWS = 1 << 15, 8192
+_MOSTLY_FAR, _HALF_FAR = 0.6, 0.35
 _SHORT_ROWS, _LONG_ROWS = 7, 12
 _SLIGHT_OVERLAP, _SOME_OVERLAP, _HIGH_OVERLAP, _NEARLY_EQUAL = 0.05, 0.3, 0.5, 0.8
 _BLOCK_OVERLAP = 2 / 3
@@ -79,10 +80,9 @@ SPMM = TunableKernel(
 def templates(features: MatrixFeatures, columns: int, device: Device, dtype: str) -> list[Template]:
     """One template, whose knobs are all read at run time. One column means SpMV."""
     value_bytes = VALUE_BYTES[dtype]
-    load = features.nnz / device.processors
     if columns == 1:
-        return [SPMV.template(_vector_guesses(features, load, value_bytes))]
-    row_bytes = columns * value_bytes
+        return [SPMV.template(_vector_guesses(features, device, value_bytes))]
+    load, row_bytes = features.nnz / device.processors, columns * value_bytes
     if load >= _STREAMING_LOAD:
         guesses = _large_guesses(features, row_bytes, device)
     elif row_bytes <= _NARROW_ROW_BYTES:
@@ -101,8 +101,8 @@ def converts_on_device(settings: Settings) -> bool:
     return not (settings["panels"] or settings["row_segments"])
 
 
-def _vector_guesses(features: MatrixFeatures, load: float, value_bytes: int) -> list[Settings]:
-    lengths = features.row_length
+def _vector_guesses(features: MatrixFeatures, device: Device, value_bytes: int) -> list[Settings]:
+    lengths, load = features.row_length, features.nnz / device.processors
     plain = dict.fromkeys(SPMV.choices, 0) | {"threads": 256, "entries": 4}
     plain |= {"stagger": int(load >= _STAGGERED_LOAD)}
     # A tile that holds the longest row whole spares it the meetings between blocks.
@@ -123,8 +123,11 @@ def _vector_guesses(features: MatrixFeatures, load: float, value_bytes: int) -> 
         others.insert(0 if overlap < _SOME_OVERLAP else 1, windows)
     elif overlap < _SLIGHT_OVERLAP:
         # Where only some of the links go far, as in a web graph, most spans are much the shorter.
-        all_scatter = spans.median >= max(_PANEL_SPAN, _EVEN_SPANS * spans.p90)
-        others.insert(0 if all_scatter and load >= _HEAVY_LOAD else 1, tiles | {"panels": 1})
+        is_one_wave = features.rows <= _PANEL_ROWS * device.processors
+        least_span = max(_PANEL_SPAN, (_HALF_FAR if is_one_wave else _MOSTLY_FAR) * spans.p90)
+        others.insert(
+            0 if spans.median >= least_span and load >= _HEAVY_LOAD else 1, tiles | {"panels": 1}
+        )
     # Set-up takes slices only if they share enough tables, as on a structured grid.
     may_be_a_grid = lengths.max <= 2 * lengths.p90
     return [others[0] | {"slices": 2}, *others[1:]] if may_be_a_grid else others

@@ -33,6 +33,30 @@ __device__ __forceinline__ void await_copies() {
 #endif
 }
 
+// As load_streaming, but it leaves all of L1 to other data.
+template <typename T>
+__device__ __forceinline__ T load_past_l1(const void* from) {
+#ifdef __CUDA_ARCH__
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  if constexpr (sizeof(T) == sizeof(double2)) {
+    double2 word;
+    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v2.f64 {%0, %1}, [%2], %3;"
+                 : "=d"(word.x), "=d"(word.y)
+                 : "l"(from), "l"(policy));
+    return bit_cast<T>(word);
+  } else {
+    int2 word;
+    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v2.b32 {%0, %1}, [%2], %3;"
+                 : "=r"(word.x), "=r"(word.y)
+                 : "l"(from), "l"(policy));
+    return bit_cast<T>(word);
+  }
+#else
+  return load_streaming<T>(from);
+#endif
+}
+
 using ValueBits = std::conditional_t<sizeof(kw_value) == 8, unsigned long long, unsigned>;
 
 // Padding is stored as -0 and never multiplied, so that an infinity in X reaches only the rows

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <atomic>
+#include <numeric>
 
 #include "spmv_rows.cuh"
 #include "spmv_upload.cuh"
@@ -19,35 +20,49 @@ static_assert(kPanelSums == 1 << kSumBits);
 constexpr int kStepsPerRound = 2;  // A step has one entry for each thread.
 constexpr int kRoundEntries = kStepsPerRound * kPanelThreads;
 
-// For each step of a round: the column's distance from the round's least, above the sum's number.
+// A panel's densest window of columns, mostly its diagonal block, is spread over all of its steps.
+// Left in order, those entries would meet their own rows' others in every step.
+constexpr int kNearColumns = 2 * kPanelSums;
+
+// For each step of a round: the column's distance, above the sum's number. Distances below
+// kNearColumns count from the window, and the others go on from the round's least column.
 using RoundCodes = Pack<unsigned, kStepsPerRound>;
+
+struct alignas(8) RoundBases {
+  kw_index near, far;
+};
 
 struct Panels {
   const WarpHeader* headers;
   const uint8_t* ends;
   const ValuePair* values;
   const RoundCodes* codes;
-  const kw_index* least_columns;
+  const RoundBases* bases;
   int rounds;  // Of every panel.
 };
 
-// One thread's share of a round, which passes through three stages.
+constexpr int kStages = 3;
+
+// One thread's share of a round, with a function for each stage.
 struct Round {
   RoundCodes codes;
-  kw_index least_column;
+  RoundBases bases;
   ValuePair values;
   kw_value factors[kStepsPerRound];
 
   __device__ void load_codes(const Panels& a, unsigned round) {
-    codes = load_streaming<RoundCodes>(a.codes + (size_t{round} * kPanelThreads + threadIdx.x));
-    least_column = load_cached<kw_index>(a.least_columns + round);
+    codes = load_past_l1<RoundCodes>(a.codes + (size_t{round} * kPanelThreads + threadIdx.x));
+    bases = load_cached<RoundBases>(a.bases + round);
   }
 
   __device__ void gather(const Panels& a, unsigned round, const kw_value* x) {
-    values = load_streaming<ValuePair>(a.values + (size_t{round} * kPanelThreads + threadIdx.x));
+    values = load_past_l1<ValuePair>(a.values + (size_t{round} * kPanelThreads + threadIdx.x));
 #pragma unroll
-    for (int step = 0; step < kStepsPerRound; ++step)
-      factors[step] = load_cached<kw_value>(x + (least_column + (codes.at[step] >> kSumBits)));
+    for (int step = 0; step < kStepsPerRound; ++step) {
+      const int distance = codes.at[step] >> kSumBits;
+      const kw_index base = distance < kNearColumns ? bases.near : bases.far;
+      factors[step] = load_cached<kw_value>(x + (base + distance));
+    }
   }
 
   __device__ void add_to(kw_value* sums) const {
@@ -64,27 +79,35 @@ __global__ void __launch_bounds__(kPanelThreads, 1)
     multiply_panels(Panels a, const kw_value* __restrict__ x, kw_value* __restrict__ y) {
   kw_value* sums = reinterpret_cast<kw_value*>(dynamic_shared);
   const unsigned thread = blockIdx.x * kPanelThreads + threadIdx.x;
-  const unsigned first = blockIdx.x * a.rounds, end = first + a.rounds;
-  Round one = {}, two = {}, three = {};
-  one.load_codes(a, first);
-  if (first + 1 < end) two.load_codes(a, first + 1);
+  unsigned to_load = blockIdx.x * a.rounds, to_gather = to_load;
+  Round rounds[kStages] = {};
+#pragma unroll
+  for (int i = 0; i < kStages - 1; ++i) {
+    if (i < a.rounds) rounds[i].load_codes(a, to_load++);
+  }
   const auto header = load_cached<WarpHeader>(a.headers + thread / kWarp);
   const unsigned ends = __ldcs(a.ends + thread);
-  one.gather(a, first, x);
+#pragma unroll
+  for (int i = 0; i < kStages - 2; ++i) {
+    if (i < a.rounds) rounds[i].gather(a, to_gather++, x);
+  }
 #pragma unroll
   for (int i = 0; i < kSumsPerThread; ++i) sums[i * kPanelThreads + threadIdx.x] = 0;
 
-  // The three swap roles by name, since moving a register would wait for its load.
-  unsigned round = first;
-  const auto turn = [&](const Round& now, Round& next, Round& later) {
-    later = {};
-    if (round + 2 < end) later.load_codes(a, round + 2);
-    if (round + 1 < end) next.gather(a, round + 1, x);
-    now.add_to(sums);
-    return ++round < end;
-  };
+  // Unrolled, so that the rounds swap roles by name: moving a register would wait for its load.
 #pragma unroll 1
-  while (turn(one, two, three) && turn(two, three, one) && turn(three, one, two)) continue;
+  for (int left = a.rounds; left > 0;) {
+#pragma unroll
+    for (int now = 0; now < kStages; ++now) {
+      Round &latest = rounds[(now + kStages - 1) % kStages],
+            &later = rounds[(now + kStages - 2) % kStages];
+      latest = {};
+      if (left > kStages - 1) latest.load_codes(a, to_load++);
+      if (left > kStages - 2) later.gather(a, to_gather++, x);
+      rounds[now].add_to(sums);
+      if (--left == 0) break;
+    }
+  }
 
   __syncthreads();
   const kw_value* of_warp = sums + threadIdx.x / kWarp * kWarp * kSumsPerThread;
@@ -163,6 +186,9 @@ class PanelSchedule {
       : steps_(division.rounds * kStepsPerRound) {
     std::fill_n(headers, kPanelThreads / kWarp, WarpHeader{});
     std::fill_n(ends, kPanelThreads, 0);
+    entries_.reserve(a.offsets[division.first_rows[panel + 1]] -
+                     a.offsets[division.first_rows[panel]]);
+    for (std::vector<Entry>& step : steps_) step.reserve(kPanelThreads);
     int first_sum = 0;
     for (kw_index row = division.first_rows[panel]; row < division.first_rows[panel + 1]; ++row) {
       const int sums = division.sums_of(a, row);
@@ -171,16 +197,16 @@ class PanelSchedule {
       mark_row(headers, ends, kSumsPerThread, row, first_sum, first_sum + sums);
       first_sum += sums;
     }
-    std::sort(entries_.begin(), entries_.end());
+    sort_by_column(a.cols);
   }
 
   // False if an entry finds no step, or a round spans too many columns.
-  bool write(ValuePair* values, RoundCodes* codes, kw_index* least_columns) {
+  bool write(ValuePair* values, RoundCodes* codes, RoundBases* bases) {
     if (!assign_steps()) return false;
     for (size_t round = 0; round < steps_.size() / kStepsPerRound; ++round) {
       const size_t first = round * kPanelThreads;
       if (!write_round(&steps_[round * kStepsPerRound], values + first, codes + first,
-                       least_columns[round]))
+                       bases[round]))
         return false;
     }
     return true;
@@ -191,11 +217,21 @@ class PanelSchedule {
     kw_index column;
     int sum;
     kw_value value;
-
-    bool operator<(const Entry& other) const {
-      return column != other.column ? column < other.column : sum < other.sum;
-    }
   };
+
+  // A radix sort, which takes a fraction of the time of std::sort.
+  void sort_by_column(kw_index cols) {
+    constexpr int kDigitBits = 11, kDigits = 1 << kDigitBits;
+    std::vector<Entry> sorted(entries_.size());
+    for (int shift = 0; (cols - int64_t{1}) >> shift; shift += kDigitBits) {
+      const auto digit = [shift](const Entry& entry) { return (entry.column >> shift) % kDigits; };
+      std::vector<int> starts(kDigits);
+      for (const Entry& entry : entries_) ++starts[digit(entry)];
+      std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0);
+      for (const Entry& entry : entries_) sorted[starts[digit(entry)]++] = entry;
+      entries_.swap(sorted);
+    }
+  }
 
   // A thread's sums lie a warp apart, so that reading them causes no bank conflicts.
   static int sum_position(int sum) {
@@ -203,44 +239,74 @@ class PanelSchedule {
     return (thread / kWarp * kSumsPerThread + sum % kSumsPerThread) * kWarp + thread % kWarp;
   }
 
-  // Each entry takes the first free step from its own on, or else the nearest before it.
+  // The range of the entries that lie in the densest window.
+  std::pair<size_t, size_t> find_near_entries() {
+    std::pair<size_t, size_t> best;
+    for (size_t first = 0, end = 0; first < entries_.size(); ++first) {
+      while (end < entries_.size() && entries_[end].column - entries_[first].column < kNearColumns)
+        ++end;
+      if (end - first > best.second - best.first)
+        best = {first, end}, near_ = entries_[first].column;
+    }
+    return best;
+  }
+
+  bool is_near(const Entry& entry) const {
+    return entry.column >= near_ && entry.column - near_ < kNearColumns;
+  }
+
+  // Far entries keep their order. Near ones may lie anywhere, and are dealt out a warp at a time.
   bool assign_steps() {
-    const size_t steps = steps_.size();
+    const auto [first, end] = find_near_entries();
+    const size_t steps = steps_.size(), far = entries_.size() - (end - first);
     std::vector<bool> is_taken(kPanelSums * steps);
-    for (size_t i = 0; i < entries_.size(); ++i) {
-      const size_t own = i * steps / entries_.size();
-      for (size_t attempt = 0;; ++attempt) {
-        if (attempt == steps) return false;
-        const size_t step = own + attempt < steps ? own + attempt : steps - 1 - attempt;
-        auto taken = is_taken[step * kPanelSums + entries_[i].sum];
-        if (taken || steps_[step].size() == kPanelThreads) continue;
-        taken = true;
-        steps_[step].push_back(entries_[i]);
-        break;
+    // Takes the nearest step that has room, and no other entry of that sum.
+    const auto assign = [&](const Entry& entry, size_t wanted) {
+      for (size_t attempt = 1; attempt <= 2 * steps; ++attempt) {
+        const size_t step = attempt % 2 ? wanted + attempt / 2 : wanted - attempt / 2;
+        if (step >= steps || steps_[step].size() == kPanelThreads) continue;
+        if (auto taken = is_taken[step * kPanelSums + entry.sum]; !taken) {
+          taken = true;
+          steps_[step].push_back(entry);
+          return true;
+        }
       }
+      return false;
+    };
+    for (size_t i = 0; i < far; ++i) {
+      if (!assign(entries_[i < first ? i : i + (end - first)], i * steps / far)) return false;
+    }
+    for (size_t i = first; i < end; ++i) {
+      if (!assign(entries_[i], (i - first) / kWarp % steps)) return false;
     }
     return true;
   }
 
-  static bool write_round(const std::vector<Entry>* steps, ValuePair* values, RoundCodes* codes,
-                          kw_index& least_column) {
-    ColumnRange range;
+  bool write_round(const std::vector<Entry>* steps, ValuePair* values, RoundCodes* codes,
+                   RoundBases& bases) const {
+    ColumnRange far;
     for (int step = 0; step < kStepsPerRound; ++step) {
-      if (!steps[step].empty()) range.cover(steps[step].front().column, steps[step].back().column);
+      for (const Entry& entry : steps[step]) {
+        if (!is_near(entry)) far.cover(entry.column, entry.column);
+      }
     }
-    least_column = range.is_empty() ? 0 : range.least;
+    if (!far.is_empty() && far.most - far.least >= (1 << (32 - kSumBits)) - kNearColumns)
+      return false;
+    bases = {near_, far.is_empty() ? 0 : far.least - kNearColumns};
     std::fill_n(values, kPanelThreads, ValuePair{kPadding, kPadding});
     std::fill_n(codes, kPanelThreads, RoundCodes{});
     for (int step = 0; step < kStepsPerRound; ++step) {
       for (size_t thread = 0; thread < steps[step].size(); ++thread) {
         const Entry& entry = steps[step][thread];
+        const unsigned distance = entry.column - (is_near(entry) ? bases.near : bases.far);
         values[thread].at[step] = without_negative_zero(entry.value);
-        codes[thread].at[step] = unsigned(entry.column - least_column) << kSumBits | entry.sum;
+        codes[thread].at[step] = distance << kSumBits | entry.sum;
       }
     }
-    return range.most - least_column < 1 << (32 - kSumBits);
+    return true;
   }
 
+  kw_index near_ = 0;  // The first column of the densest window.
   std::vector<Entry> entries_;
   std::vector<std::vector<Entry>> steps_;
 };
@@ -255,7 +321,7 @@ class PanelPlan : public MultiplyPlan {
     UploadBuffer buffer;
     const auto values = buffer.reserve<ValuePair>(panels * rounds * kPanelThreads);
     const auto codes = buffer.reserve<RoundCodes>(panels * rounds * kPanelThreads);
-    const auto least_columns = buffer.reserve<kw_index>(panels * rounds);
+    const auto bases = buffer.reserve<RoundBases>(panels * rounds);
     const auto headers = buffer.reserve<WarpHeader>(panels * kPanelThreads / kWarp);
     const auto ends = buffer.reserve<uint8_t>(panels * kPanelThreads);
     buffer.allocate();
@@ -266,7 +332,7 @@ class PanelPlan : public MultiplyPlan {
                              buffer.on_host(ends) + i * kPanelThreads);
       const size_t first = i * rounds * kPanelThreads;
       if (!schedule.write(buffer.on_host(values) + first, buffer.on_host(codes) + first,
-                          buffer.on_host(least_columns) + i * rounds))
+                          buffer.on_host(bases) + i * rounds))
         fits = false;
     });
     if (!fits) return nullptr;
@@ -274,9 +340,8 @@ class PanelPlan : public MultiplyPlan {
     allow_shared_bytes(multiply_panels, kSharedBytes);
     auto plan = std::make_unique<PanelPlan>();
     plan->panels_ = panels;
-    plan->device_ = {buffer.on_device(headers),       buffer.on_device(ends),
-                     buffer.on_device(values),        buffer.on_device(codes),
-                     buffer.on_device(least_columns), division.rounds};
+    plan->device_ = {buffer.on_device(headers), buffer.on_device(ends),  buffer.on_device(values),
+                     buffer.on_device(codes),   buffer.on_device(bases), division.rounds};
     return plan;
   }
 
