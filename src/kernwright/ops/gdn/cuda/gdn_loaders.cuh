@@ -51,7 +51,7 @@ __device__ inline void prefetch_tokens(const Arguments<Form>& call, const StateS
   prefetch(call.beta + at * Form::kValueHeads);
 }
 
-template <int Stages, typename Mma>
+template <typename Mma>
 struct AsyncLoader {
   struct Sources {
     template <typename Form>
@@ -61,13 +61,6 @@ struct AsyncLoader {
   };
 
   __device__ void set_up(const Sources&) {}
-  __device__ void expect_consumers(int) {}
-
-  // `threads` counts the consumers and a producer. The named barriers below these are the ring's.
-  __device__ void release(int stage, int threads) { ptx::barrier_arrive(Stages + stage, threads); }
-  __device__ void await_release(unsigned item, int threads) {
-    ptx::barrier_wait(Stages + item % Stages, threads);
-  }
 
   template <bool Outputs, typename Plan>
   __device__ void start_chunk(const Plan& plan, const StateSlice& slice, int chunk, unsigned,
@@ -132,19 +125,6 @@ struct TmaLoader {
   };
 
   tma::Barrier landed[Stages];
-
-  // Where a named barrier releases a stage, racecheck reports races with clear_rows.
-  tma::Barrier released[Stages];
-
-  __device__ void expect_consumers(int threads) {
-#pragma unroll
-    for (int stage = 0; stage < Stages && threadIdx.x == 0; ++stage) released[stage].init(threads);
-  }
-  __device__ void release(int stage, int) { released[stage].arrive(); }
-  __device__ void await_release(unsigned item, int) {
-    released[item % Stages].wait(item / Stages % 2);
-    __syncwarp();
-  }
 
   // Left to the last warp, which has the least to do with the schedule.
   __device__ void set_up(const Sources& sources) {

@@ -11,6 +11,34 @@
 
 namespace gdn {
 
+// How consumers hand a stage back to its producer. `threads` counts them and that producer.
+template <int Stages, bool Mbarriers = kHasTma>
+struct Releases {
+  __device__ void set_up(int) {}
+  __device__ void arrive(int stage, int threads) { ptx::barrier_arrive(Stages + stage, threads); }
+  __device__ void await(unsigned item, int threads) {
+    ptx::barrier_wait(Stages + item % Stages, threads);
+  }
+};
+
+// After a named barrier, racecheck now and then reports the producer's first writes as races.
+template <int Stages>
+struct Releases<Stages, true> {
+  tma::Barrier barriers[Stages];
+
+  __device__ void set_up(int threads) {
+#pragma unroll
+    for (int stage = 0; stage < Stages && threadIdx.x == 0; ++stage) {
+      barriers[stage].init(threads - kWarp);
+    }
+  }
+  __device__ void arrive(int stage, int) { barriers[stage].arrive(); }
+  __device__ void await(unsigned item, int) {
+    barriers[item % Stages].wait(item / Stages % 2);
+    __syncwarp();
+  }
+};
+
 // Thick slices have a whole warpgroup of consumers, which can use wgmma, and then need more
 // producers to keep up. With fewer warps, each may have more registers.
 template <bool Thick>
@@ -18,8 +46,7 @@ struct Roles {
   using Mma = std::conditional_t<Thick, wgmma::WarpgroupMma, tiles::WarpMma>;
   static constexpr bool kSplits = Thick;
   static constexpr int kStages = Thick || PREPARERS < 4 ? PREPARERS : 4;
-  using Loader =
-      std::conditional_t<Thick && kHasTma, TmaLoader<kStages>, AsyncLoader<kStages, Mma>>;
+  using Loader = std::conditional_t<Thick && kHasTma, TmaLoader<kStages>, AsyncLoader<Mma>>;
   static constexpr int kWarps = Thick ? kBands + 4 : kSliceBands + 4;
 
   // A summary has twice the consumers. Each stage must keep to one producer.
@@ -33,6 +60,7 @@ struct SharedStorage {
   Stage stages[Roles::kStages];
   TaskList tasks;
   typename Roles::Loader loader;
+  Releases<Roles::kStages> releases;
 };
 
 template <typename Form, typename Roles>
@@ -48,16 +76,16 @@ struct PrefillPlan {
 };
 
 // A ring of stages, each with two barriers that its producer shares with the consumers.
-template <int Stages, typename Loader>
+template <int Stages>
 struct StageRing {
   Stage* stages;
   int threads;  // At a barrier.
-  Loader& loader;
+  Releases<Stages>& releases;
   int at = 0;
 
   // Every item's release is claimed, if only by a producer that has no more to do.
   __device__ Stage& claim(unsigned item) const {
-    if (item >= Stages) loader.await_release(item - Stages, threads);
+    if (item >= Stages) releases.await(item - Stages, threads);
     return stages[item % Stages];
   }
   __device__ void publish(unsigned item) const { ptx::barrier_arrive(item % Stages, threads); }
@@ -70,7 +98,7 @@ struct StageRing {
     return stages[after(ahead)];
   }
   __device__ void release() {
-    loader.release(at, threads);
+    releases.arrive(at, threads);
     at = at + 1 == Stages ? 0 : at + 1;
   }
 };

@@ -31,11 +31,11 @@ __global__ void __launch_bounds__(Roles::kWarps* kWarp, 1)
   SliceQueue<Form> queue(plan.call, plan.schedule, shared.tasks);
   const StateSlice& slice = queue.slice;
   if (Roles::kSplits) prefetch_tokens(plan.call, slice);
-  shared.loader.expect_consumers(slice.bands * kWarp);
-  if (Roles::kSplits) __syncthreads();  // For the loader.
   const int warp = uniform_warp_id(), lane = lane_id();
-  StageRing<Roles::kStages, typename Roles::Loader> ring{
-      shared.stages, uniform((slice.bands + 1) * kWarp), shared.loader};
+  StageRing<Roles::kStages> ring{shared.stages, uniform((slice.bands + 1) * kWarp),
+                                 shared.releases};
+  shared.releases.set_up(ring.threads);
+  if (kHasTma) __syncthreads();  // For the mbarriers.
   const int producer = uniform(producer_number<Roles>(warp, slice));
   if (Roles::kSplits && uniform(slice.sequence < 0)) {
     // The host could only bound the number of tasks.
