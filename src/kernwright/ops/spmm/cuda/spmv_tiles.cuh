@@ -82,10 +82,12 @@ enum class GatherMode { kAtOnce, kStaggered, kWindows };
 
 // Asking for two such blocks caps the registers at 32 and at 48.
 constexpr int most_tile_threads(int entries) { return entries == 4 ? kMaxBlockThreads : 640; }
+constexpr int fewest_blocks(int entries, GatherMode gather) {
+  return entries == 4 || gather == GatherMode::kStaggered ? 2 : 1;
+}
 
 template <int kEntries, bool kAnyWide, GatherMode kGather>
-__global__ void __launch_bounds__(most_tile_threads(kEntries),
-                                  kEntries == 4 || kGather == GatherMode::kStaggered ? 2 : 1)
+__global__ void __launch_bounds__(most_tile_threads(kEntries), fewest_blocks(kEntries, kGather))
     multiply_tiles(Tiles a, const kw_value* __restrict__ x, kw_value* __restrict__ y) {
   constexpr bool kWindows = kGather == GatherMode::kWindows;
   const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x, warp = thread / kWarp;
