@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 
 import pytest
 from support.commands import wait_until
@@ -13,7 +13,7 @@ from kernwright.core.phase_lock import PhaseLock
 from kernwright.core.verdict import Effort, KernelFailure, Status
 from kernwright.judge import Judge, JudgeOptions, groups
 from kernwright.judge.device_turns import DeviceTurns
-from kernwright.judge.groups import GroupFailure, Groups
+from kernwright.judge.groups import FailedInGroup, GroupFailure, Groups
 from kernwright.judge.verdict_builder import Skipped, VerdictBuilder
 from kernwright.judge.worker_pool import WorkerPool
 from specimens.catalogue import specimens
@@ -90,6 +90,25 @@ def test_only_what_company_can_cause_gets_a_second_try(spmv, cpu, trouble, is_ex
     assert failure is (None if passes or isinstance(trouble, Skipped) else trouble)
 
 
+def test_one_clean_run_does_not_clear_a_kernel_that_failed_in_a_group(spmv, cpu):
+    race = KernelFailure(Status.MEMORY_ERROR, "Error: Race reported")
+    runs = iter([FailedInGroup(), None, race])
+
+    def check():
+        if isinstance(trouble := next(runs), FailedInGroup):
+            with cpu.device_lock().shared():
+                raise trouble
+        if trouble:
+            raise trouble
+
+    with (
+        closing(WorkerPool(spmv, cpu, JudgeOptions())) as pool,
+        DeviceTurns(pool, VerdictBuilder()) as turns,
+        pytest.raises(KernelFailure, match="Race reported"),
+    ):
+        turns.untimed({"check": check}, on_failure=lambda: None)
+
+
 @pytest.mark.parametrize(
     ("blamed", "tries", "outcomes"),
     [
@@ -112,7 +131,7 @@ def test_a_group_passes_only_those_in_a_clean_run(blamed, tries, outcomes):
     def outcome(name):
         try:
             return gathering.passes("key", name, check, 3, slot)
-        except KernelFailure:
+        except FailedInGroup:
             return "alone"
 
     with ThreadPoolExecutor(3) as threads, slot:

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 
 from kernwright.core.phase_lock import LockTurn
 from kernwright.core.verdict import KernelFailure, Status
+from kernwright.judge.groups import SUSPECT_TRIES, FailedInGroup
 from kernwright.judge.hard_inputs import DEVICE_FAULTS
 from kernwright.judge.verdict_builder import VerdictBuilder
 from kernwright.judge.worker_pool import WorkerPool
@@ -61,7 +62,7 @@ class DeviceTurns(AbstractContextManager["DeviceTurns"]):
             if failures:
                 on_failure()
         doubtful = {
-            name: job
+            name: _as_suspect(job) if isinstance(failures.get(name), FailedInGroup) else job
             for name, job in jobs.items()
             if hold.had_company and self._is_doubtful(name, failures.get(name))
         }
@@ -95,6 +96,10 @@ def attempt(job: Callable[[], object]) -> KernelFailure | None:
     except KernelFailure as failure:
         return failure
     return None
+
+
+def _as_suspect(job: Callable[[], object]) -> Callable[[], object]:
+    return lambda: [job() for _ in range(SUSPECT_TRIES)]
 
 
 def _failures(jobs: Jobs) -> dict[str, KernelFailure]:

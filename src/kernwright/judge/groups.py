@@ -19,6 +19,15 @@ QUIET_S = 0.4
 """A group that is not full starts once nobody has joined it for this long."""
 GROUP_TIMEOUT_S = 10
 """For each member, so that one that hangs does not hold the others up for long."""
+SUSPECT_TRIES = 3
+"""Its neighbours may be to blame. With one try, a fault that comes and goes would often pass."""
+
+
+class FailedInGroup(KernelFailure):
+    """The group's process failed on this kernel, which must now pass `SUSPECT_TRIES` times."""
+
+    def __init__(self) -> None:
+        super().__init__(Status.INFRASTRUCTURE_ERROR, "It failed beside other kernels.")
 
 
 class GroupFailure(Exception):
@@ -52,7 +61,7 @@ class Groups(Generic[T]):
     ) -> bool:
         """`check` raises GroupFailure, and a group grows while it waits for `slot`.
 
-        For the member on which it failed, this raises what `DeviceTurns` answers with a turn alone.
+        For the member on which it failed, this raises FailedInGroup.
         """
         with self._joined:
             group = self._forming.setdefault(key, _CheckGroup(size))
@@ -69,7 +78,7 @@ class Groups(Generic[T]):
             except BaseException as error:
                 group.passed.set_exception(error)
         if (passed := group.passed.result()[place]) is False:
-            raise KernelFailure(Status.INFRASTRUCTURE_ERROR, "It failed beside other kernels.")
+            raise FailedInGroup
         return bool(passed)
 
     def _gather(self, key: Hashable, group: _CheckGroup[T]) -> None:

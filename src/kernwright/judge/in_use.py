@@ -14,7 +14,7 @@ from kernwright.core.problem import Case
 from kernwright.core.verdict import Effort, InUse, KernelFailure, Status, Timing
 from kernwright.judge import statistics, timing
 from kernwright.judge.bursts import BurstWorker, TimedBursts
-from kernwright.judge.groups import GroupFailure, Groups
+from kernwright.judge.groups import SUSPECT_TRIES, FailedInGroup, GroupFailure, Groups
 from kernwright.judge.in_use_workers import InUseWorkers
 from kernwright.judge.input_source import Draw, InputSource, secret_seed
 from kernwright.judge.loaded_kernel import Role
@@ -175,15 +175,19 @@ class InUseTimer:
         """
         if not all(result.kernel for result in builder.cases):
             raise Skipped("The kernel was not timed.")
-        own_calls = self._required_calls(candidate, role)
+        own_calls, tries = self._required_calls(candidate, role), 1
         if (size := self._pool.group_size(candidate, GROUP_SIZE)) > 1:
             together = functools.partial(self._check_group, cases, alone)
-            with suppress(KernelFailure):
+            try:
                 if self._groups.passes(own_calls[0].arrays, own_calls[0], together, size):
                     return
+            except FailedInGroup:
+                tries = SUSPECT_TRIES
+            except KernelFailure:
+                pass  # The group's process did not start.
         workers.start(own_calls[0]).wait_until_loaded()
         with alone(), closing(workers):
-            for case in cases:
+            for case in [*cases] * tries:
                 while True:
                     with self._trying(own_calls[0], workers, own_calls, builder):
                         self._check_case(workers.load(own_calls[0], role), case, len(cases))
