@@ -1,11 +1,15 @@
 """The real source of the triple product on the CUDA emulator, against SciPy."""
 
+import itertools
+
 import numpy as np
 from support.cuda_emulator import EmulatedKernel
 from support.product_examples import from_rows, kernel_inputs, power_law, scattered
 
+from kernwright.ops.spgemm.cuda_reuse_templates import ReuseMethod
 from kernwright.ops.triple_product.templates import reuse_candidate
 
+METHODS = ReuseMethod.SCATTER, ReuseMethod.GATHER, ReuseMethod.PERMUTE
 SETUP_INPUTS = [position for position in range(12) if position < 3 or position % 3 != 2]
 
 
@@ -18,8 +22,8 @@ def test_both_associations_and_methods(tmp_path):
         inputs = [*r.shape, p.shape[1], *kernel_inputs(r, a, dtype)[3:]]
         inputs += kernel_inputs(p, p, dtype)[3:6]
         pattern = (abs(r) @ abs(a) @ abs(p)).sorted_indices()
-        for right_first, method in np.ndindex(2, 2):
-            knobs = {"right_first": right_first, "method": method}
+        for right_first, method in itertools.product((0, 1), METHODS):
+            knobs = {"right_first": right_first, "method": int(method)}
             offsets, columns, values = kernel.run(inputs, setup=SETUP_INPUTS, knobs=knobs, calls=2)
             np.testing.assert_array_equal(offsets, pattern.indptr)
             np.testing.assert_array_equal(columns, pattern.indices)
