@@ -131,7 +131,9 @@ def test_a_failed_battery_stays_and_a_skipped_one_is_tried_again(tmp_path):
     assert found == [(None, "use_kernel"), (False, "use_kernel"), (False, "use_kernel")]
 
 
-@pytest.mark.parametrize(("in_use", "winner"), [(0.9, "template"), (1.2, "template"), (1.5, "model")])
+@pytest.mark.parametrize(
+    ("in_use", "winner"), [(0.9, "template"), (1.2, "template"), (1.5, "model")]
+)
 def test_a_kernel_that_leads_cold_but_loses_in_use_gives_way_to_the_template(
     tmp_path, in_use, winner
 ):
