@@ -1,5 +1,6 @@
 """Compiles the Triton kernels that some code launches, for a GPU that isn't there."""
 
+import re
 from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
@@ -27,3 +28,11 @@ def compiling_for(capability):
         mock.patch.object(JITFunction, "run", compile_only),
     ):
         yield kernels
+
+
+def fused_exponents(kernel):
+    """The registers that a fused multiply-add writes and exp2 reads."""
+    ptx = kernel.asm["ptx"]
+    exponents = set(re.findall(r"ex2\.\S+\s+%\w+, (%\w+);", ptx))
+    assert exponents
+    return exponents.intersection(re.findall(r"fma\.\S+\s+(%\w+),", ptx))

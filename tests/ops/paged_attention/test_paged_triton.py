@@ -21,7 +21,7 @@ from support.operators import (
     starter,
 )
 from support.paged_examples import axes_of, batch_of, masking, wide_keys
-from support.triton_offline import compiling_for
+from support.triton_offline import compiling_for, fused_exponents
 
 SMALL = {"num_qo_heads": 6, "num_kv_heads": 2, "head_dim": 16}
 PREFILLS = {
@@ -107,4 +107,5 @@ def test_it_compiles_and_fits(capability, tmp_path):
         call(import_entry(candidate, tmp_path), definition, inputs, **candidate.params)
     (kernel,) = kernels
     assert kernel.asm["cubin"]
+    assert not fused_exponents(kernel)
     assert kernel.metadata.shared <= SHARED_BYTES[capability]

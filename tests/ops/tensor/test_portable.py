@@ -42,7 +42,7 @@ TRITON = {
 @pytest.mark.parametrize("kind", TRITON)
 def test_triton(kind, capability, tmp_path):
     pytest.importorskip("triton")
-    from support.triton_offline import compiling_for
+    from support.triton_offline import compiling_for, fused_exponents
 
     definition = starter(kind, **CONSTANTS.get(kind, {}))
     candidate = first_guess(definition, gpu(capability), "triton")
@@ -53,6 +53,7 @@ def test_triton(kind, capability, tmp_path):
     assert kernel.metadata.target.arch == capability
     assert kernel.asm["cubin"]
     assert kernel.metadata.shared <= SHARED_BYTES[capability]
+    assert "attention" not in kind or not fused_exponents(kernel)
 
 
 @pytest.mark.nvcc

@@ -130,5 +130,7 @@ def attention(
         *(heads, heads // key_heads, size, queries, keys, causal, key_count % keys != 0),
         num_warps=warps,
         num_stages=stages,
+        # Fused, score × scale − maximum keeps the product's rounding error, and exp2 can overflow.
+        enable_fp_fusion=False,
     )
     return output

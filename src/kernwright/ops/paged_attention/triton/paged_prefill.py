@@ -187,5 +187,7 @@ def paged_prefill(
         *(causal, nan_if_masked, 1.0 if base_two else math.log(2), rows, keys),
         num_warps=warps,
         num_stages=stages,
+        # Fused, score × scale − maximum keeps the product's rounding error, and exp2 can overflow.
+        enable_fp_fusion=False,
     )
     return output, lse
