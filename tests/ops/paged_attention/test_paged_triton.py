@@ -1,8 +1,5 @@
 """The Triton template of paged and ragged attention, in Triton's interpreter."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-
 import numpy as np
 import pytest
 
@@ -34,17 +31,6 @@ DECODES = {
     "grouped": lambda: starter("paged_decode", **SMALL, page_size=4),
     "latent": lambda: starter("mla_decode", num_qo_heads=3, head_dim_ckv=32, head_dim_kpe=16),
 }
-
-
-@pytest.fixture(scope="module")
-def interpreter():
-    """Triton chooses the interpreter when it is imported, so it needs a process of its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("TRITON_INTERPRET", "1")
-            patch.setenv("OPENBLAS_NUM_THREADS", "1")
-            pool.submit(int).result()
-        yield pool
 
 
 @pytest.fixture
