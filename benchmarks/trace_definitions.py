@@ -31,7 +31,7 @@ from kernwright.trace.dataset import Dataset
 from kernwright.trace.format import Definition, Workload
 from kernwright.trace.writer import DatasetWriter
 
-CORRECTNESS_ONLY = {"sanitize": False, "profile": False, "in_use": False, "timeout": 600}
+CORRECTNESS_ONLY = {"profile": False, "in_use": False, "timeout": 600}
 FEWEST_SAMPLES = "[timing]\nwarmups = 1\nsamples = 3\nvariants = 2\n"
 H100 = Device(
     kind="cuda",
@@ -60,7 +60,8 @@ def write_dataset(definition: Definition, tokens: int, folder: Path) -> Dataset:
 
 
 def judged(dataset: Dataset, name: str, options: argparse.Namespace) -> dict:
-    settings = Settings().with_options({"device": options.device, **CORRECTNESS_ONLY})
+    chosen = {"device": options.device, "sanitize": options.sanitize}
+    settings = Settings().with_options(chosen | CORRECTNESS_ONLY)
     problem, target = tensor_problem(dataset, name), settings.open_target()
     problem.baselines = lambda device: []  # One would only be the reference again, in more memory.
     kernel = problem.starter(target.device)
@@ -71,7 +72,8 @@ def judged(dataset: Dataset, name: str, options: argparse.Namespace) -> dict:
     with Judge(problem, target, settings.judge) as judge:
         verdict = judge.judge(kernel, Effort(options.effort))
     facts = {"message": verdict.message, "notes": verdict.notes, "device": target.device.name}
-    return {"outcome": verdict.status.value, **facts}
+    stages = {name: stage.outcome for name, stage in verdict.stages.items()}
+    return {"outcome": verdict.status.value, "stages": stages, **facts}
 
 
 def attempt(definition: dict, options: argparse.Namespace) -> dict:
@@ -128,6 +130,7 @@ def main() -> None:
     parser.add_argument("--kernel", default="reference", choices=("reference", "template"))
     parser.add_argument("--effort", default="final", choices=("final", "trial"))
     parser.add_argument("--device", default="auto", choices=("auto", "cuda", "cpu"))
+    parser.add_argument("--sanitize", action="store_true", help="run the sanitizers too")
     parser.add_argument("--tokens", type=int, default=4, help="the size of the workload")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--max-gb", type=float, default=float("inf"), help="of the inputs")

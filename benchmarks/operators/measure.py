@@ -68,6 +68,8 @@ class Bench:
         def prepare(solution: Solution) -> peers.Call:
             if missing := missing_packages(solution):
                 raise ModuleNotFoundError(f"{missing[0]} is not installed")
+            if peers.has_planner(solution):
+                return peers.planned(solution, *work.arguments.values())
             return work.bind(candidate_of(solution))
 
         sides: dict[str, Callable[[], peers.Call]] = {}

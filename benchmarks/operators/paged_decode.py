@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from benchmarks.operators.measure import to_host
-from benchmarks.operators.peers import copy_of
+from benchmarks.operators.peers import copy_of, functions_of, planned
 from benchmarks.operators.timing import Graph, Timer
 from kernwright.core.candidate import Candidate
 from kernwright.core.device import Device
@@ -28,7 +28,6 @@ from kernwright.problems.tensor.starter_baselines import baselines
 from kernwright.problems.tensor.tolerance import rule_for
 from kernwright.serving.swap.kernels import SwapKernel
 from kernwright.targets import open_target
-from kernwright.targets.python.baseline import PLANNER
 from kernwright.trace.acceptance import Acceptance
 from kernwright.trace.dependencies import missing_packages
 from kernwright.trace.format import Definition
@@ -95,12 +94,6 @@ def draw(batch: DecodeBatch, definition: Definition) -> tuple[dict[str, int], li
     return axes, [*floats.values(), *on_device, scale], int(lengths.sum()) * token_bytes
 
 
-def _functions(source: str) -> dict[str, Any]:
-    namespace: dict[str, Any] = {}
-    exec(source, namespace)
-    return namespace
-
-
 def _fault(definition: Definition, actual: Iterable[Any], expected: Iterable[Any]) -> str | None:
     acceptance = Acceptance(definition=definition.name)
     for name, got, wanted in zip(definition.outputs, actual, expected, strict=True):
@@ -127,11 +120,9 @@ class DecodeComparison:
         self._failures: dict[str, str] = {}
         ((solution, _),) = baselines(starter)
         if with_peer and not missing_packages(solution):
-            peer = _functions(solution.files["main.py"])
             for name, options in PEER_SETTINGS[starter.kind].items():
                 try:
-                    planned = peer[PLANNER](*self._inputs, **options)
-                    self.graphs[name] = Graph(partial(peer[starter.kind], *self._inputs, **planned))
+                    self.graphs[name] = Graph(planned(solution, *self._inputs, **options))
                 except Exception as error:  # A peer's failure is a result to report.
                     self._failures[name] = f"{type(error).__name__}: {error}"[:300]
 
@@ -143,7 +134,7 @@ class DecodeComparison:
     def measure(self, timer: Timer) -> dict[str, Any]:
         graphs = self.graphs | {"copy": Graph(copy_of(self._bytes))}
         times = dict(zip(graphs, timer.medians_us(list(graphs.values())), strict=True))
-        expected = _functions(self.definition.reference)["run"](*self._inputs)
+        expected = functions_of(self.definition.reference)["run"](*self._inputs)
         faults = {n: _fault(self.definition, g.outputs, expected) for n, g in self.graphs.items()}
         facts = {"device": self._device.name, "bytes": self._bytes, "latency_us": times}
         return (

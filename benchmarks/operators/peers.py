@@ -9,6 +9,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from kernwright.targets.python.baseline import PLANNER
+from kernwright.trace.format import Solution
+
 Call = Callable[[], object]
 
 
@@ -21,6 +24,23 @@ class InPlace:
 
     def __call__(self) -> object:
         return self.call()
+
+
+def functions_of(source: str) -> dict[str, Any]:
+    namespace: dict[str, Any] = {}
+    exec(source, namespace)
+    return namespace
+
+
+def has_planner(solution: Solution) -> bool:
+    return any(f"def {PLANNER}(" in text for text in solution.files.values())
+
+
+def planned(solution: Solution, *inputs: Any, **options: Any) -> Call:
+    """A baseline whose schedule is made outside the clock, as a serving engine makes it."""
+    file, entry = solution.spec.entry_point.split("::")
+    functions = functions_of(solution.files[file])
+    return partial(functions[entry], *inputs, **functions[PLANNER](*inputs, **options))
 
 
 def _gates(*arguments: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -13,6 +13,8 @@ from kernwright.trace.solutions import candidate_of, solution_of
 torch = pytest.importorskip("torch")
 pytest.importorskip("tvm_ffi")
 
+from support.operators import as_others_call
+
 FILL = """#include "kernwright.h"
 
 int kw_run(kw_context* ctx) {
@@ -124,16 +126,7 @@ def test_an_exported_kernel_runs_only_as_it_was_judged(kind, three_threads):
     from kernwright.serving.swap.kernels import SwapKernel
 
     definition, width = make.scale_definition(), make.WIDTH
-    solution = written(kind)
-    whole = Candidate(
-        name=kind,
-        language=solution.spec.language,
-        sources=solution.files,
-        entry=solution.spec.entry_point,
-        binding=solution.spec.binding or "python",
-        destination_passing=solution.spec.destination_passing_style,
-    )
-    built = SwapKernel(whole, definition, open_target("cpu").device)
+    built = SwapKernel(as_others_call(written(kind)), definition, open_target("cpu").device)
     x, weight = torch.ones(2, width), torch.ones(width)
     for rows in 2, 4, 2:
         (y,) = built.bind({"M": rows}, {}, "cpu")(torch.ones(rows, width), weight, 1.0)

@@ -8,6 +8,7 @@ import uuid
 import numpy as np
 import torch
 
+from kernwright.core.candidate import Candidate
 from kernwright.core.problem import arrays_in, numpy_dtype
 from kernwright.ops.loading import tensor_families
 from kernwright.problems.tensor.draw import Draw
@@ -140,3 +141,15 @@ def interpret(candidate, definition, inputs, folder, knobs):
 
     interpreter.patch()
     return call(import_entry(candidate, folder), definition, inputs, **candidate.params | knobs)
+
+
+def as_others_call(solution):
+    """Through its public entry point and its checks, which `candidate_of` would take off."""
+    return Candidate(
+        name=solution.name,
+        language=solution.spec.language,
+        sources=solution.files,
+        entry=solution.spec.entry_point,
+        binding=solution.spec.binding or "python",
+        destination_passing=solution.spec.destination_passing_style,
+    )

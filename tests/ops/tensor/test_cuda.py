@@ -18,6 +18,7 @@ from support.operators import draw_inputs, first_guess, hard_draws, mismatch, st
 
 from kernwright.core.problem import numpy_dtype
 from kernwright.ops.loading import tensor_problem
+from kernwright.problems.tensor.results import winning_solution
 from kernwright.serving.capture.replay import captured_outputs
 from kernwright.serving.swap.kernels import SwapKernel
 from kernwright.targets import open_target
@@ -220,12 +221,16 @@ ON_THE_GPU = {
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ON_THE_GPU)
-def test_gdn_in_a_cuda_graph(name):
+@pytest.mark.parametrize("entry", ["kernwright", "tvm-ffi"])
+def test_gdn_in_a_cuda_graph(name, entry):
     definition, device, axes = DEFINITIONS[name](), open_target("cuda").device, ON_THE_GPU[name]
     inputs = hard_draws(definition, axes)["almost no decay"]
     scalars = {key: value for key, value in inputs.items() if isinstance(value, float)}
-    kernel = SwapKernel(first_guess(definition, device, "cuda"), definition, device)
-    function = kernel.bind(axes, scalars, "cuda")
+    candidate = first_guess(definition, device, "cuda")
+    if entry == "tvm-ffi":  # The graph's stream is new to it, so it allocates in the capture.
+        pytest.importorskip("tvm_ffi")
+        candidate = operators.as_others_call(winning_solution(definition, candidate, device))
+    function = SwapKernel(candidate, definition, device).bind(axes, scalars, "cuda")
 
     def replay(*given):
         def on_the_gpu():
