@@ -68,9 +68,8 @@ class Bench:
         def prepare(solution: Solution) -> peers.Call:
             if missing := missing_packages(solution):
                 raise ModuleNotFoundError(f"{missing[0]} is not installed")
-            if peers.has_planner(solution):
-                return peers.planned(solution, *work.arguments.values())
-            return work.bind(candidate_of(solution))
+            peer = candidate_of(solution)
+            return peers.planned(self.kernel(peer), *work.arguments.values()) or work.bind(peer)
 
         sides: dict[str, Callable[[], peers.Call]] = {}
         if "a_log" in self.match.roles and "indices" not in self.match.roles:

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from benchmarks.operators.measure import to_host
-from benchmarks.operators.peers import copy_of, functions_of, planned
+from benchmarks.operators.peers import copy_of, planned
 from benchmarks.operators.timing import Graph, Timer
 from kernwright.core.candidate import Candidate
 from kernwright.core.device import Device
@@ -31,6 +31,7 @@ from kernwright.targets import open_target
 from kernwright.trace.acceptance import Acceptance
 from kernwright.trace.dependencies import missing_packages
 from kernwright.trace.format import Definition
+from kernwright.trace.solutions import candidate_of, reference_of
 
 LONG_CONTEXT = 2048
 """The mean length from which a batch counts as long."""
@@ -120,9 +121,10 @@ class DecodeComparison:
         self._failures: dict[str, str] = {}
         ((solution, _),) = baselines(starter)
         if with_peer and not missing_packages(solution):
+            peer = SwapKernel(candidate_of(solution), self.definition, device)
             for name, options in PEER_SETTINGS[starter.kind].items():
                 try:
-                    self.graphs[name] = Graph(planned(solution, *self._inputs, **options))
+                    self.graphs[name] = Graph(planned(peer, *self._inputs, **options))
                 except Exception as error:  # A peer's failure is a result to report.
                     self._failures[name] = f"{type(error).__name__}: {error}"[:300]
 
@@ -134,7 +136,7 @@ class DecodeComparison:
     def measure(self, timer: Timer) -> dict[str, Any]:
         graphs = self.graphs | {"copy": Graph(copy_of(self._bytes))}
         times = dict(zip(graphs, timer.medians_us(list(graphs.values())), strict=True))
-        expected = functions_of(self.definition.reference)["run"](*self._inputs)
+        expected = self.bind(reference_of(self.definition))()
         faults = {n: _fault(self.definition, g.outputs, expected) for n, g in self.graphs.items()}
         facts = {"device": self._device.name, "bytes": self._bytes, "latency_us": times}
         return (

@@ -1,6 +1,7 @@
 """The peers that are not simply a pinned baseline."""
 
 import gc
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,10 +10,13 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from kernwright.serving.swap.kernels import SwapKernel
 from kernwright.targets.python.baseline import PLANNER
-from kernwright.trace.format import Solution
 
 Call = Callable[[], object]
+
+# FLA keeps only four tables of chunks, and the graphs of earlier workloads would read freed ones.
+os.environ["FLA_TENSOR_CACHE_SIZE"] = "100000"
 
 
 @dataclass
@@ -26,21 +30,11 @@ class InPlace:
         return self.call()
 
 
-def functions_of(source: str) -> dict[str, Any]:
-    namespace: dict[str, Any] = {}
-    exec(source, namespace)
-    return namespace
-
-
-def has_planner(solution: Solution) -> bool:
-    return any(f"def {PLANNER}(" in text for text in solution.files.values())
-
-
-def planned(solution: Solution, *inputs: Any, **options: Any) -> Call:
-    """A baseline whose schedule is made outside the clock, as a serving engine makes it."""
-    file, entry = solution.spec.entry_point.split("::")
-    functions = functions_of(solution.files[file])
-    return partial(functions[entry], *inputs, **functions[PLANNER](*inputs, **options))
+def planned(kernel: SwapKernel, *inputs: Any, **options: Any) -> Call | None:
+    """A baseline with its schedule made outside the clock, or None if it has no planner."""
+    entry, _ = kernel.entry_points()
+    plan = getattr(entry, "__globals__", {}).get(PLANNER)
+    return partial(entry, *inputs, **plan(*inputs, **options)) if plan else None
 
 
 def _gates(*arguments: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -110,12 +110,14 @@ def test_hard_inputs(kernels, name):
         assert kernel.fault(inputs) is None, kind
 
 
-def test_prefill(kernels):
+@pytest.mark.parametrize(("unlisted_waves", "launches"), [(0, 2), (100, 1)])
+def test_prefill(kernels, unlisted_waves, launches):
     """With no keys, no queries, as many keys as queries, more, fewer, and padding at the end."""
     kernel = kernels("prefill")
     inputs = batch_of(kernel.definition, keys=[0, 5, 30, 140, 4], queries=[2, 0, 30, 3, 19])
     inputs["qo_indptr"][-1] -= 2
-    assert kernel.fault(inputs) is None
+    assert kernel.fault(inputs, unlisted_waves=unlisted_waves) is None
+    assert kernel.emulated.launches == launches
 
 
 @pytest.mark.nvcc
@@ -159,8 +161,13 @@ def test_a_graph_follows_lengths_that_change(name):
         for keys, queries in (lengths, lengths[:, ::-1])
     )
     axes = axes_of(definition, *lengths)
-    for template in tensor_families().templates(definition, device):
-        kernel = SwapKernel(template.instantiate(template.guesses[0]), definition, device)
+    candidates = [
+        t.instantiate(t.guesses[0]) for t in tensor_families().templates(definition, device)
+    ]
+    if "prefill" in name:
+        candidates.append(candidates[0].model_copy(update={"params": {"unlisted_waves": 0}}))
+    for candidate in candidates:
+        kernel = SwapKernel(candidate, definition, device)
         function = kernel.bind(axes, {"sm_scale": first["sm_scale"]}, "cuda:0")
         *tensors, scale = map(operators.to_torch, first.values())
         tensors = [tensor.cuda() for tensor in tensors]
@@ -173,4 +180,4 @@ def test_a_graph_follows_lengths_that_change(name):
             graph.replay()
             results = (operators.to_numpy(output.cpu()) for output in outputs)
             named = dict(zip(definition.outputs, results, strict=True))
-            assert mismatch(definition, inputs, named) is None, template.candidate.name
+            assert mismatch(definition, inputs, named) is None, (candidate.name, candidate.params)

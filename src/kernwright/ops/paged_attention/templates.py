@@ -22,12 +22,12 @@ def templates(match: Match, device: Device) -> list[Template]:
     form = _form(match)
     if form and match.operator == "paged_decode":
         return [_decode(match, form, device)]
-    # Triton's kernel needs no list of tiles, so it may win on the shortest prompts.
     portable = _triton(replace(match, operator="paged_prefill"), device)
     if form and not form["kRopeSize"] and device.architecture == "sm_90":
         form |= entries.slots(match, "query_offsets")
         form |= entries.options(match, "causal", "nan_if_masked")
-        return [KERNELS.cuda(match, form, {}, [()], function="paged::prefill"), *portable]
+        choices = {"unlisted_waves": (0, 1, 2, 4)}
+        return [KERNELS.cuda(match, form, choices, [(1,)], function="paged::prefill"), *portable]
     return portable
 
 

@@ -76,7 +76,7 @@ class SwapKernel:
                 threads=self._device.processors,
                 needs_alignment=lambda: not self._is_cpu_template,
             ).function()
-        entry = bind(*self._entry(), len(definition.inputs), candidate.params)
+        entry = bind(*self.entry_points(), len(definition.inputs), candidate.params)
         forms = list(zip(dtypes, shapes, strict=True))
         call = python_call(entry, forms if candidate.destination_passing else None, place)
         if self.has_state or candidate.binding != "python":
@@ -85,7 +85,7 @@ class SwapKernel:
 
     def takes_split_axes(self, slot: int) -> bool:
         """Whether this input may come with its first axis split, which spares a call a view."""
-        return self.is_native or slot in getattr(self._entry()[0], "any_leading_axes", ())
+        return self.is_native or slot in getattr(self.entry_points()[0], "any_leading_axes", ())
 
     @functools.cached_property
     def _is_cpu_template(self) -> bool:
@@ -99,7 +99,8 @@ class SwapKernel:
         templates = families.templates(self.definition, self._device)
         return any(template.candidate.sources == sources for template in templates)
 
-    def _entry(self) -> tuple[Function, Function | None]:
+    def entry_points(self) -> tuple[Function, Function | None]:
+        """Of a kernel that is not native: its function, and its `setup` if it has one."""
         description = self.candidate.model_dump(exclude={"sources"})
         return find_entry(description | {"path": str(self._path)})
 

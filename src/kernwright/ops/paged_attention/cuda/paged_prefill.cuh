@@ -1,7 +1,7 @@
 // Attention of many sequences' queries over paged or ragged keys, with grouped heads.
 //
-// One kernel lists the tiles and a second works through them. Only the device reads the lengths,
-// so a CUDA graph stays valid when they change.
+// One kernel lists the tiles, unless they are few, and a second works through them. Only the device
+// reads the lengths, so a CUDA graph stays valid when they change.
 #pragma once
 
 #include "prefill_hopper.cuh"
@@ -20,9 +20,12 @@ int prefill(kw_context* ctx) {
   const int64_t runs = ctx->inputs[Form::kQueryOffsets].count * Form::kKeyHeads;
   if (std::max({queries, cached, slots * kGroup<Form>, runs}) > kMostRows)
     return kw_fail(ctx, "Paged prefill takes at most 2^29 queries or keys over all heads.");
-  const PrefillCall call = read_prefill<Form>(ctx);
+  PrefillCall call = read_prefill<Form>(ctx);
   if (call.tokens == 0) return 0;
-  if (const int status = check_cuda(ctx, launch_listing<Form>(ctx, call))) return status;
+  const int64_t blocks = int64_t{call.most_tiles} * Form::kKeyHeads;
+  if (blocks > ctx->processors * kw_knob(ctx, "unlisted_waves", 1)) {
+    if (const int status = check_cuda(ctx, launch_listing<Form>(ctx, call))) return status;
+  }
   return check_cuda(ctx, runs_on_hopper<Form>() ? launch_hopper<Form>(ctx, call)
                                                 : launch_portable<Form>(ctx, call));
 }

@@ -33,7 +33,7 @@ struct PrefillCall {
   const int *query_offsets, *key_offsets, *pages, *last_lengths;
   bf16* output;
   float* lse;
-  PrefillTile* tiles;  // Those with the most keys first.
+  PrefillTile* tiles;  // Those with the most keys first. Null if they are too few to list.
   int* tile_count;
   softmax::Scale scale;
   int sequences, tokens, most_tiles;
@@ -118,6 +118,16 @@ struct TileNumbers {
   }
 };
 
+__device__ inline int places_of(const PrefillCall& call) {
+  return call.tiles ? *call.tile_count : call.most_tiles;
+}
+
+// With no list, a place may hold no rows. A sequence's last tile, its longest, still comes first.
+template <typename Form>
+__device__ PrefillTile tile_at(const PrefillCall& call, int place) {
+  return call.tiles ? call.tiles[place] : TileNumbers<Form>{call}.tile(call.most_tiles - 1 - place);
+}
+
 struct Buckets {
   int places[kPlanThreads], warp_totals[kPlanThreads / kWarp];
 };
@@ -165,13 +175,13 @@ PrefillCall read_prefill(kw_context* ctx) {
   call.sequences = static_cast<int>(ctx->inputs[Form::kQueryOffsets].count) - 1;
   call.tokens = static_cast<int>(q.shape[0]);
   call.most_tiles = call.tokens * kGroup<Form> / kPrefillRows + call.sequences + 2;
-  call.tiles = kw_scratch<PrefillTile>(ctx, call.most_tiles);
-  call.tile_count = kw_scratch<int>(ctx, 1);
   return call;
 }
 
 template <typename Form>
-cudaError_t launch_listing(kw_context* ctx, const PrefillCall& call) {
+cudaError_t launch_listing(kw_context* ctx, PrefillCall& call) {
+  call.tiles = kw_scratch<PrefillTile>(ctx, call.most_tiles);
+  call.tile_count = kw_scratch<int>(ctx, 1);
   return launch_dependent(list_tiles<Form>, 1, kPlanThreads, sizeof(Buckets), kw_stream(ctx), call);
 }
 

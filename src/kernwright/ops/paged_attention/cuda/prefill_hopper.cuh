@@ -35,7 +35,9 @@ struct GatheringProducer {
     return turn * gridDim.x + (turn % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
   }
 
-  __device__ PrefillTile tile_of(int item) const { return call.tiles[item / Form::kKeyHeads]; }
+  __device__ PrefillTile tile_of(int item) const {
+    return tile_at<Form>(call, item / Form::kKeyHeads);
+  }
 
   // Lane i names row `first` + i of the panels. A negative one gives zeros.
   template <int kStride, typename Panels>
@@ -120,8 +122,9 @@ __global__ void PIPELINE_BOUNDS(T) prefill_hopper(const PrefillCall call) {
   if (threadIdx.x == 0) storage.init(Producer::kRingWarps * kWarp, kWarp + 1);
   __syncthreads();
   await_predecessor();
-  const int items = *call.tile_count * Form::kKeyHeads;
+  const int items = places_of(call) * Form::kKeyHeads;
   if (blockIdx.x >= items) return;
+  if (!call.tiles && tile_at<Form>(call, blockIdx.x / Form::kKeyHeads).rows <= 0) return;
   pipeline::run_block(storage, call.scale, [&](int warp) {
     const Producer producer{call, storage, items};
     warp < T::kConsumers ? producer.feed_queries(warp) : producer.feed_ring(warp - T::kConsumers);
@@ -138,7 +141,8 @@ template <typename Form>
 cudaError_t launch_hopper(kw_context* ctx, const PrefillCall& call) {
   using T = PrefillTiling<Form>;
   static_assert(T::kQueries == kPrefillRows && Form::kSize % warpgroup::kPanelColumns == 0);
-  const int blocks = std::min(call.most_tiles * Form::kKeyHeads, ctx->processors);
+  const int most_items = call.most_tiles * Form::kKeyHeads;
+  const int blocks = call.tiles ? std::min(most_items, ctx->processors) : most_items;
   return launch_dependent(prefill_hopper<Form, T>, blocks, T::kThreads,
                           sizeof(pipeline::Storage<T>), kw_stream(ctx), call);
 }

@@ -13,9 +13,10 @@ template <typename Form>
 __global__ void __launch_bounds__(PrefillMma<Form>::kThreads)
     prefill_portable(const PrefillCall call) {
 #ifndef __CUDA_ARCH_FEAT_SM90_ALL
-  const int number = blockIdx.x / Form::kKeyHeads, key_head = blockIdx.x % Form::kKeyHeads;
-  if (number >= *call.tile_count) return;
-  const PrefillTile tile = call.tiles[number];
+  const int place = blockIdx.x / Form::kKeyHeads, key_head = blockIdx.x % Form::kKeyHeads;
+  if (place >= places_of(call)) return;
+  const PrefillTile tile = tile_at<Form>(call, place);
+  if (tile.rows <= 0) return;
   const auto rows = GroupedRows<Form>::of(call, tile, key_head, 0);
   const auto offset_of = [&](int key) {
     return (int64_t{cache_row<Form>(call, tile, key)} * Form::kKeyHeads + key_head) * Form::kSize;
