@@ -20,8 +20,9 @@ from pathlib import Path
 from kernwright.core.errors import KernwrightError
 from kernwright.core.verdict import Effort
 from kernwright.judge import Judge
+from kernwright.problems.tensor.memory import memory_needed
 from kernwright.runner.inputs import open_problem
-from kernwright.runner.pytorch_inputs import memory_needed, trace_file
+from kernwright.runner.pytorch_inputs import trace_file
 from kernwright.runner.settings import Settings
 
 CORRECTNESS_ONLY = {"sanitize": False, "profile": False, "in_use": False, "timeout": 600}
@@ -29,7 +30,7 @@ CORRECTNESS_ONLY = {"sanitize": False, "profile": False, "in_use": False, "timeo
 
 def opened(path: Path, settings: Settings) -> dict:
     traced = trace_file(path, settings)
-    host, gpu = memory_needed(traced, settings.open_target().device)
+    host, gpu = memory_needed(traced.tensor_bytes, settings.open_target().device)
     return {"outcome": "opened", "gigabytes": (host + gpu) / 1e9}
 
 

@@ -14,15 +14,14 @@ from typing import Any
 import numpy as np
 from pydantic import JsonValue, ValidationError
 
-from kernwright.core.device import Device
 from kernwright.core.errors import InputError, MachineError
-from kernwright.core.memory import gigabytes, require_memory
 from kernwright.core.packages import how_to_install
 from kernwright.core.problem import Array
 from kernwright.core.record import describe_fault
 from kernwright.core.text import decode_text
 from kernwright.judge.confined import run_confined_python
 from kernwright.ops.loading import tensor_problem
+from kernwright.problems.tensor.memory import require_room
 from kernwright.problems.tensor.problem import TensorProblem
 from kernwright.problems.tensor.pytorch import tracing
 from kernwright.problems.tensor.pytorch.dataset import TracedCall, write_dataset
@@ -34,10 +33,6 @@ from kernwright.trace.layout import Boundary
 TRACING = Path(tracing.__file__).parent
 MAX_FILE_BYTES = 1 << 20
 MIN_TRACE_TIMEOUT_S = 60
-# The judge's copies: on the host its variants and shared buffers, on the device its workers'.
-# Their sums were measured on a CPU.
-HOST_INPUT_COPIES, HOST_OUTPUT_COPIES = 7, 9
-DEVICE_COPIES = 5
 # The folder becomes a package of its own, so that the sandbox needs nothing else of kernwright.
 _BOOTSTRAP = """
 import importlib.util, sys
@@ -116,26 +111,6 @@ def _read_source(path: Path) -> str:
     return decode_text(content)
 
 
-def memory_needed(traced: TracedCall, device: Device) -> tuple[int, int]:
-    """The bytes that judging takes on the host, and on a GPU."""
-    inputs, outputs = (
-        sum(each.size_bytes for each in side.values()) for side in (traced.inputs, traced.outputs)
-    )
-    host = HOST_INPUT_COPIES * inputs + HOST_OUTPUT_COPIES * outputs
-    workers = DEVICE_COPIES * (inputs + outputs + traced.largest_bytes)
-    return (host + workers, 0) if device.kind == "cpu" else (host, workers)
-
-
-def _require_room(traced: TracedCall, subject: str, device: Device) -> None:
-    host, gpu = memory_needed(traced, device)
-    require_memory(host, f"{subject} is too large for this machine: judging it")
-    if gpu > device.memory_bytes:
-        raise MachineError(
-            f"{subject} is too large for this GPU: judging it needs about {gigabytes(gpu)} of "
-            f"memory, but {device.name} has {gigabytes(device.memory_bytes)}. Use smaller sizes."
-        )
-
-
 def _checked(description: Any, subject: str) -> TracedCall:
     try:
         traced = TracedCall.model_validate(description)
@@ -149,7 +124,7 @@ def _checked(description: Any, subject: str) -> TracedCall:
 def _write_file(path: Path, root: Path, settings: Settings) -> None:
     device = settings.open_target().device
     traced = trace_file(path, settings)
-    _require_room(traced, str(path), device)
+    require_room(str(path), traced.tensor_bytes, device)
     with tempfile.TemporaryDirectory(prefix="kernwright-") as name:
         saved = Boundary(Path(name))
         if traced.stored:
@@ -182,7 +157,7 @@ def _write_function(function: Any, example_inputs: Any, root: Path, settings: Se
     except Exception as error:
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
         raise InputError(f"{name} fails on its example inputs. {cause}") from error
-    _require_room(_checked(description, name), name, settings.open_target().device)
+    require_room(name, _checked(description, name).tensor_bytes, settings.open_target().device)
     for key, tensor in tensors.items():
         if tensor.is_meta:
             raise InputError(f"{key} of {name} is a meta tensor. Examples need values.")

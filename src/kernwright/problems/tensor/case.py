@@ -8,6 +8,7 @@ from kernwright.core.errors import InputError
 from kernwright.core.problem import Allocate, Arrays, HardInput, Shape, Values, numpy_dtype
 from kernwright.problems.tensor.comparators import Comparator, optional_outputs
 from kernwright.problems.tensor.inputs import WorkloadInputs, tensor_bytes
+from kernwright.problems.tensor.memory import TensorBytes
 from kernwright.problems.tensor.sampling import SamplingComparator
 from kernwright.problems.tensor.variants import VariantCache
 from kernwright.trace.format import Definition, Workload
@@ -124,8 +125,13 @@ class WorkloadCase:
         return self._bytes([*tensors, *definition.outputs])
 
     @property
+    def tensor_bytes(self) -> TensorBytes:
+        definition = self.definition
+        return TensorBytes(self._bytes([*definition.inputs]), self._bytes([*definition.outputs]))
+
+    @property
     def size_bytes(self) -> int:
-        return self._bytes([*self.definition.inputs, *self.definition.outputs])
+        return sum(self.tensor_bytes)
 
     def reduced(self) -> "WorkloadCase":
         return self.smaller or self

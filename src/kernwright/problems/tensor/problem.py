@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from kernwright.core.candidate import Candidate, Template
 from kernwright.core.device import Device
-from kernwright.core.errors import InputError
+from kernwright.core.errors import InputError, MachineError
 from kernwright.core.memory import memory_limit_bytes
 from kernwright.core.pages import text_pages
 from kernwright.core.problem import Contract, HardInput, Slot
@@ -21,6 +21,7 @@ from kernwright.problems.tensor.comparators import comparator_for, optional_outp
 from kernwright.problems.tensor.family import TensorFamilies
 from kernwright.problems.tensor.hard_inputs import InputChanges
 from kernwright.problems.tensor.inputs import WorkloadInputs
+from kernwright.problems.tensor.memory import require_room
 from kernwright.problems.tensor.reference_baselines import with_reference
 from kernwright.problems.tensor.sampling import is_sampling
 from kernwright.problems.tensor.variants import VariantCache
@@ -83,8 +84,7 @@ class TensorProblem:
         generators = self._families.generators(self.definition)
         slow_reference = has_loop(self.definition.reference)
         prefixes = Counter(workload.uuid[:8] for workload in workloads)
-        memory = memory_limit_bytes()
-        cache = VariantCache(min(MAX_CACHED_BYTES, memory // 8))
+        cache = VariantCache(min(MAX_CACHED_BYTES, memory_limit_bytes() // 8))
         cases = []
         for workload in workloads:
             boundary = self.dataset.boundary
@@ -97,11 +97,6 @@ class TensorProblem:
             # A stored tensor has only as many variants as its rows have rotations.
             limited = slow_reference or inputs.stored or case.size_bytes > FRESH_INPUT_BYTES
             case.variants = case.variants or (VARIANTS if limited else None)
-            if (needed := case.size_bytes * (VARIANTS + 1)) > memory:
-                raise InputError(
-                    f"Workload {name} needs about {needed >> 30} GiB with its variants, and this "
-                    f"process may use {memory >> 30}. Drop it with `kernwright dataset curate`."
-                )
             cases.append(case)
         by_size = sorted(cases, key=lambda case: case.size_bytes)
         small = [case for case in by_size if case.size_bytes <= SANITIZER_BYTES] or by_size[:1]
@@ -195,6 +190,11 @@ class TensorProblem:
         ]
 
     def baselines(self, device: Device) -> Sequence[Candidate]:
+        try:
+            for case in self._cases:
+                require_room(f"The workload {case.name}", case.tensor_bytes, device)
+        except MachineError as error:  # The dataset's other definitions may still fit.
+            raise InputError(f"{error} `kernwright dataset curate --keep` drops it.") from None
         pins = [candidate_of(solution) for solution in self.baseline_solutions(device)]
         return with_reference(self.definition, pins)
 

@@ -10,6 +10,7 @@ from pydantic import Field, StringConstraints
 from kernwright.core.errors import InputError
 from kernwright.core.problem import Array, numpy_dtype
 from kernwright.core.record import Record
+from kernwright.problems.tensor.memory import TensorBytes
 from kernwright.trace import layout
 from kernwright.trace.format import (
     Capture,
@@ -52,6 +53,12 @@ class TracedCall(Record):
     largest_bytes: Size
     """Of any tensor that the reference computes."""
     call: PytorchCall
+
+    @property
+    def tensor_bytes(self) -> TensorBytes:
+        sides = self.inputs, self.outputs
+        inputs, outputs = (sum(each.size_bytes for each in side.values()) for side in sides)
+        return TensorBytes(inputs, outputs, self.largest_bytes)
 
     @property
     def stored(self) -> list[str]:

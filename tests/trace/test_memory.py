@@ -1,0 +1,43 @@
+"""A workload that cannot fit is refused before its tensors are drawn."""
+
+import pytest
+from support import trace_datasets as make
+from support.commands import command
+from support.devices import gpu
+
+import kernwright
+from kernwright.core import memory
+from kernwright.ops.loading import tensor_problem
+from kernwright.targets import open_target
+from kernwright.trace.dataset import Dataset
+
+
+def dataset_of(folder, size_bytes):
+    """Its input and its output each take that much."""
+    definition, rows = make.scale_definition(), size_bytes // (4 * make.WIDTH)
+    random = {"type": "random"}
+    workload = make.workload("large", {"M": rows}, x=random, weight=random, factor=0.5)
+    make.write(
+        folder, definition, [workload], [make.solution("s", definition, make.SCALE_REFERENCE)]
+    )
+    return Dataset.open(folder)
+
+
+def test_the_workers_copies_count_on_the_device_that_holds_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "memory_limit_bytes", lambda: 20 * 10**9)
+    problem = tensor_problem(dataset_of(tmp_path, 10**9), "scale")
+
+    assert problem.baselines(gpu())
+    with pytest.raises(kernwright.InputError, match=r"M=31250000 .* this machine.* 26\.00 GB"):
+        problem.baselines(open_target("cpu").device)
+    with pytest.raises(kernwright.InputError, match=r"this GPU.* 10\.00 GB.*dataset curate"):
+        problem.baselines(gpu().model_copy(update={"memory_bytes": 8 * 10**9}))
+
+
+def test_the_commands_refuse_it(tmp_path):
+    pytest.importorskip("torch")
+    folder = dataset_of(tmp_path / "data", 10**13).root
+    for words in ["dataset", "judge"], ["optimize", "--out", tmp_path / "run"]:
+        ended = command(*words, folder, "--definition", "scale")
+        assert ended.code == kernwright.InputError.exit_code
+        assert "is too large for this machine" in ended.err
