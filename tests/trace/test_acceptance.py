@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support import trace_datasets as make
+from support.devices import GPU
 
 from kernwright.core.errors import InputError
 from kernwright.core.problem import numpy_dtype
@@ -167,11 +168,8 @@ def test_the_baseline_is_the_pinned_one_or_said_to_be_the_reference(tmp_path):
     base = make.solution("base", of, of.reference)
     pins = [Baseline(solution="base", device="cuda", sha256=base.sha256)]
     make.write(tmp_path, of, [make.workload("w", {"M": 2})], [base], baselines=pins)
-    problem, gpu = (
-        tensor_problem(Dataset(tmp_path), "scale"),
-        make.CPU.model_copy(update={"kind": "cuda"}),
-    )
-    assert (problem.baselines(gpu)[0].name, problem.notes(gpu)) == ("base", [])
+    problem = tensor_problem(Dataset(tmp_path), "scale")
+    assert (problem.baselines(GPU)[0].name, problem.notes(GPU)) == ("base", [])
     assert problem.baselines(make.CPU)[0].name == "reference"
     assert "against the definition's reference" in problem.notes(make.CPU)[0]
     make.write(tmp_path, of, [], [make.solution("base", of, of.reference + "# edited")])

@@ -1,5 +1,6 @@
 """A workload that cannot fit is refused before its tensors are drawn."""
 
+import numpy as np
 import pytest
 from support import trace_datasets as make
 from support.commands import command
@@ -8,6 +9,8 @@ from support.devices import gpu
 import kernwright
 from kernwright.core import memory
 from kernwright.ops.loading import tensor_problem
+from kernwright.ops.starter import write_starter
+from kernwright.problems.tensor.memory import memory_needed
 from kernwright.targets import open_target
 from kernwright.trace.dataset import Dataset
 
@@ -32,6 +35,16 @@ def test_the_workers_copies_count_on_the_device_that_holds_them(tmp_path, monkey
         problem.baselines(open_target("cpu").device)
     with pytest.raises(kernwright.InputError, match=r"this GPU.* 10\.00 GB.*dataset curate"):
         problem.baselines(gpu().model_copy(update={"memory_bytes": 8 * 10**9}))
+
+
+def test_an_input_that_is_written_costs_more_than_one_that_is_read(tmp_path):
+    write_starter(tmp_path)
+    pooled = tensor_problem(Dataset.open(tmp_path), "gdn_decode_pooled_qk4_v8_d128_k_last")
+    case = pooled.cases(acceptance=True)[0]
+    sizes, pool_bytes = case.tensor_bytes, case.call_inputs(None, np.empty)["state_pool"].nbytes
+
+    written, read = (memory_needed(each, gpu()) for each in (sizes, sizes._replace(in_place=0)))
+    assert written == (read[0] + 6 * pool_bytes, read[1])
 
 
 def test_the_commands_refuse_it(tmp_path):

@@ -127,11 +127,12 @@ class WorkloadCase:
     @property
     def tensor_bytes(self) -> TensorBytes:
         definition = self.definition
-        return TensorBytes(self._bytes([*definition.inputs]), self._bytes([*definition.outputs]))
+        groups = definition.inputs, definition.outputs, definition.in_place
+        return TensorBytes(*(self._bytes([*names]) for names in groups))
 
     @property
     def size_bytes(self) -> int:
-        return sum(self.tensor_bytes)
+        return self._bytes([*self.definition.inputs, *self.definition.outputs])
 
     def reduced(self) -> "WorkloadCase":
         return self.smaller or self

@@ -6,15 +6,17 @@ from kernwright.core.device import Device
 from kernwright.core.errors import MachineError
 from kernwright.core.memory import gigabytes, require_memory
 
-# Measured. On a GPU, each baseline adds to the device's copies, and fails cleanly if it cannot.
+# Measured. On a GPU, baselines add to the device's copies.
 HOST_INPUT_COPIES = {"cuda": 3, "cpu": 7}
-HOST_OUTPUT_COPIES = 9
+HOST_OUTPUT_COPIES, HOST_IN_PLACE_COPIES = 9, 6
 DEVICE_COPIES = 5
 
 
 class TensorBytes(NamedTuple):
     inputs: int
     outputs: int
+    in_place: int
+    """Among the inputs. What a call writes there comes back like an output."""
     largest_computed: int = 0
     """Where the reference was traced."""
 
@@ -22,7 +24,8 @@ class TensorBytes(NamedTuple):
 def memory_needed(sizes: TensorBytes, device: Device) -> tuple[int, int]:
     """The bytes on the host, and on a GPU."""
     host = HOST_INPUT_COPIES[device.kind] * sizes.inputs + HOST_OUTPUT_COPIES * sizes.outputs
-    workers = DEVICE_COPIES * sum(sizes)
+    host += HOST_IN_PLACE_COPIES * sizes.in_place
+    workers = DEVICE_COPIES * (sizes.inputs + sizes.outputs + sizes.largest_computed)
     return (host + workers, 0) if device.kind == "cpu" else (host, workers)
 
 

@@ -58,7 +58,8 @@ class TracedCall(Record):
     def tensor_bytes(self) -> TensorBytes:
         sides = self.inputs, self.outputs
         inputs, outputs = (sum(each.size_bytes for each in side.values()) for side in sides)
-        return TensorBytes(inputs, outputs, self.largest_bytes)
+        in_place = sum(x.size_bytes for name, x in self.inputs.items() if name in self.in_place)
+        return TensorBytes(inputs, outputs, in_place, self.largest_bytes)
 
     @property
     def stored(self) -> list[str]:
