@@ -122,8 +122,17 @@ def test_a_suitesparse_mat_file_gets_its_zeros_back(read):
 def test_a_damaged_mat_file_is_refused(refusal):
     content = written(scipy.io.savemat, {"A": to_scipy(*NONZERO)})
     assert "not a whole MATLAB file" in refusal(content[:-9], "a.mat")
-    wild_type = content[:176] + b"\xff\x7f" + content[178:]
-    assert "MATLAB" in refusal(wild_type, "a.mat")
+    reserved_type = content[:176] + b"\x08" + content[177:]  # SciPy crashes on it.
+    assert "MATLAB" in refusal(reserved_type, "a.mat")
+
+
+@pytest.mark.parametrize("kind", [19, 32, 0x7FFF])
+def test_values_of_an_unknown_type_are_never_read_as_another(tmp_path, kind):
+    content = written(scipy.io.savemat, {"b": np.ones(3), "A": to_scipy(*NONZERO)})
+    at = content.rindex(b"\x09\x00\x00\x00")  # The tag of A's doubles.
+    (tmp_path / "a.mat").write_bytes(content[:at] + kind.to_bytes(2, "little") + content[at + 2 :])
+    with pytest.raises(text.Unreadable, match=f"damaged MATLAB file: no data has the type {kind}"):
+        load_matlab(tmp_path / "a.mat")
 
 
 @pytest.mark.parametrize("version", ["4", "5"])

@@ -5,7 +5,9 @@ which hands the matrix back as an .npz file.
 """
 
 import json
+import os
 import resource
+import struct
 import subprocess
 import sys
 import tempfile
@@ -27,6 +29,8 @@ from kernwright.matrix_files.text import Unreadable, quoted
 
 _PROGRAM = f"import sys; from {__name__} import convert; sys.exit(convert(*sys.argv[1:]))"
 _HDF5_SIGNATURE, _HDF5_START = b"\x89HDF", 512
+_HEADER_BYTES, _TAG_BYTES = 128, 8
+_MI_MATRIX, _MI_COMPRESSED, _LAST_TYPE = 14, 15, 18
 
 
 def read_matlab(path: Path, variable: str = "") -> MatrixFile:
@@ -108,8 +112,30 @@ def _with_zeros(matrix: Csr, zeros: Csr) -> Csr:
     return Csr.from_scipy(scipy.sparse.coo_array((values, places), shape=first.shape))
 
 
+def _require_known_types(path: Path) -> None:
+    """SciPy looks a type up beyond the end of its table, and may read the numbers as another.
+
+    Compressed elements have a checksum, and version 4 has no tags.
+    """
+    with path.open("rb") as file:
+        if scipy.io.matlab.matfile_version(file)[0] != 1:
+            return
+        file.seek(0)
+        layout = "<II" if file.read(_HEADER_BYTES).endswith(b"IM") else ">II"
+        while len(tag := file.read(_TAG_BYTES)) == _TAG_BYTES:
+            word, size = struct.unpack(layout, tag)
+            size_within_tag, kind = divmod(word, 1 << 16)
+            if kind > _LAST_TYPE:
+                raise Unreadable(f"it is a damaged MATLAB file: no data has the type {kind}.")
+            if kind != _MI_MATRIX and not size_within_tag:  # A matrix's parts follow its tag.
+                file.seek(
+                    size if kind == _MI_COMPRESSED else size + -size % _TAG_BYTES, os.SEEK_CUR
+                )
+
+
 def _classic_variables(path: Path) -> dict[str, Any]:
     """The two-dimensional numeric variables, and such fields of structures."""
+    _require_known_types(path)
     found = dict(scipy.io.loadmat(path, appendmat=False, spmatrix=False))
     for name, value in list(found.items()):
         if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
