@@ -32,6 +32,8 @@ class InPlace:
 
 def planned(kernel: SwapKernel, *inputs: Any, **options: Any) -> Call | None:
     """A baseline with its schedule made outside the clock, or None if it has no planner."""
+    if kernel.is_native:
+        return None
     entry, _ = kernel.entry_points()
     plan = getattr(entry, "__globals__", {}).get(PLANNER)
     return partial(entry, *inputs, **plan(*inputs, **options)) if plan else None
