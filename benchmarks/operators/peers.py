@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from kernwright.serving.swap.kernels import SwapKernel
-from kernwright.targets.python.baseline import PLANNER
+from kernwright.targets.python.baseline import planner_of
 
 Call = Callable[[], object]
 
@@ -35,7 +35,7 @@ def planned(kernel: SwapKernel, *inputs: Any, **options: Any) -> Call | None:
     if kernel.is_native:
         return None
     entry, _ = kernel.entry_points()
-    plan = getattr(entry, "__globals__", {}).get(PLANNER)
+    plan = planner_of(entry)
     return partial(entry, *inputs, **plan(*inputs, **options)) if plan else None
 
 

@@ -10,10 +10,14 @@ PLANNER = "kernwright_plan"
 """A function beside a baseline's entry point. It gets the inputs and returns keywords for it."""
 
 
+def planner_of(entry: object) -> Function | None:
+    return getattr(entry, "__globals__", {}).get(PLANNER)
+
+
 class BaselineCaller:
     def __init__(self, entry: Function, spec: Mapping[str, Any]) -> None:
         self._entry, self._spec = entry, spec
-        self._plan = getattr(entry, "__globals__", {}).get(PLANNER)
+        self._plan = planner_of(entry)
         self._form: object = None
         self._copies: list[Any] = []
 

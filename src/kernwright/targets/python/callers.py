@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from kernwright.runtime.host.kw_caller import Function, import_kernel, set_up
 
-from .baseline import PLANNER
+from .baseline import planner_of
 from .entry import find_entry
 
 Inputs = Mapping[str, Any]
@@ -147,7 +147,7 @@ class EntryCaller:
 
     def _planned(self, arguments: list[Any]) -> dict[str, Any]:
         """What a baseline works out beforehand, which a user would not repeat for each call."""
-        plan = getattr(self._entry, "__globals__", {}).get(PLANNER)
+        plan = planner_of(self._entry)
         return plan(*arguments) if plan and self._spec["role"] == "baseline" else {}
 
     def _python_function(self, keywords: Mapping[str, Any]) -> Function:
