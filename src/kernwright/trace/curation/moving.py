@@ -7,13 +7,14 @@ import ast
 import re
 from collections.abc import Sequence
 
+from kernwright.targets.python.baseline import PLANNER
 from kernwright.trace.curation.dropping import Dropped
 from kernwright.trace.format import Definition, Solution, parse_python
 from kernwright.trace.guards import guarded, unguarded
 from kernwright.trace.table import argument_names
 from kernwright.trace.validation.signatures import solution_issue
 
-_PLANNER, _SETUP = "kernwright_plan", "setup"
+_SETUP = "setup"
 _PASSES_MASK = re.compile(r"^(_PASSES_MASK_\d+) = True$", re.MULTILINE)
 _MASK = """\
 _PASSES_MASK_{step} = True
@@ -68,7 +69,7 @@ def _moved(solution: Solution, dropped: Dropped) -> Solution:
         parts.append(_MASK.format(step=step, value=mask.value, dtype=mask.dtype).rstrip())
         value = f"_mask_{step}({mask.shape}, {mask.device}) if _PASSES_MASK_{step} else None"
     # These two get the inputs as well, and their results reach the entry point as keywords.
-    helpers = sorted(_bound_names(source) & {_PLANNER, _SETUP})
+    helpers = sorted(_bound_names(source) & {PLANNER, _SETUP})
     keywords = ["**_keywords"] if helpers else []
     outputs = len(dropped.before.outputs) if solution.spec.destination_passing_style else 0
     entry = f"run_with_{step - 1}_inputs"
