@@ -63,7 +63,7 @@ def judged(dataset: Dataset, name: str, options: argparse.Namespace) -> dict:
     chosen = {"device": options.device, "sanitize": options.sanitize}
     settings = Settings().with_options(chosen | CORRECTNESS_ONLY)
     problem, target = tensor_problem(dataset, name), settings.open_target()
-    problem.baselines(target.device)  # Refuses one that does not fit in memory.
+    problem.refuse_too_large(target.device)
     problem.baselines = lambda device: []  # One would only be the reference again, in more memory.
     kernel = problem.starter(target.device)
     if options.kernel == "template":

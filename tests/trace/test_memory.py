@@ -8,18 +8,22 @@ from support.devices import gpu
 
 import kernwright
 from kernwright.core import memory
+from kernwright.judge import JudgeOptions
 from kernwright.ops.loading import tensor_problem
 from kernwright.ops.starter import write_starter
 from kernwright.problems.tensor.memory import memory_needed
+from kernwright.serving.capture.replay import replay
 from kernwright.targets import open_target
 from kernwright.trace.dataset import Dataset
+from kernwright.trace.format import StoredInput, WorkloadExtension
 
 
-def dataset_of(folder, size_bytes):
+def dataset_of(folder, size_bytes, **changes):
     """Its input and its output each take that much."""
     definition, rows = make.scale_definition(), size_bytes // (4 * make.WIDTH)
     random = {"type": "random"}
     workload = make.workload("large", {"M": rows}, x=random, weight=random, factor=0.5)
+    workload = workload.changed(**changes)
     make.write(
         folder, definition, [workload], [make.solution("s", definition, make.SCALE_REFERENCE)]
     )
@@ -54,3 +58,10 @@ def test_the_commands_refuse_it(tmp_path):
         ended = command(*words, folder, "--definition", "scale")
         assert ended.code == kernwright.InputError.exit_code
         assert "is too large for this machine" in ended.err
+
+
+def test_a_replay_refuses_it_before_it_reads_a_tensor(tmp_path):
+    unread = {"y": StoredInput(path="absent.safetensors", tensor_key="y")}
+    dataset = dataset_of(tmp_path, 10**13, kernwright=WorkloadExtension(outputs=unread))
+    with pytest.raises(kernwright.InputError, match="is too large for this machine"):
+        replay(dataset, (), open_target("cpu"), JudgeOptions(), print)

@@ -189,12 +189,15 @@ class TensorProblem:
             and (device.kind == "cuda" or "cpu" in map(str.lower, solution.spec.target_hardware))
         ]
 
-    def baselines(self, device: Device) -> Sequence[Candidate]:
+    def refuse_too_large(self, device: Device) -> None:
         try:
             for case in self._cases:
                 require_room(f"The workload {case.name}", case.tensor_bytes, device)
         except MachineError as error:  # The dataset's other definitions may still fit.
             raise InputError(f"{error} `kernwright dataset curate --keep` drops it.") from None
+
+    def baselines(self, device: Device) -> Sequence[Candidate]:
+        self.refuse_too_large(device)
         pins = [candidate_of(solution) for solution in self.baseline_solutions(device)]
         return with_reference(self.definition, pins)
 

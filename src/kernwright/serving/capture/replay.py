@@ -83,6 +83,7 @@ def replay(
 
 
 def _replay(problem: TensorProblem, target: Target, options: JudgeOptions) -> Replay:
+    problem.refuse_too_large(target.device)
     kernels: list[tuple[Candidate, Role]] = [(reference_of(problem.definition), "reference")]
     kernels += [(candidate_of(s), "baseline") for s in problem.baseline_solutions(target.device)]
     checks = []
